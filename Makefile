@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(BIN)/complexmcp demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed .venv-are/.installed
+	$(BIN)/python benchmarks/compare.py --are-python .venv-are/bin/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e '.[dev]'
+	touch $@ .venv/.installed
+
+# ARE pins its own versions of our dependencies, so it gets an environment to itself.
+.venv-are/.installed:
+	$(PYTHON) -m venv .venv-are
+	.venv-are/bin/python -m pip install --quiet meta-agents-research-environments==1.2.0
+	touch $@

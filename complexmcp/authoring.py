@@ -1,0 +1,34 @@
+"""Everything for writing servers and recipes. The bundled catalogue uses nothing else."""
+
+from complexmcp.seeds import Luck
+from complexmcp.servers.lifecycle import Lifecycle
+from complexmcp.servers.paging import Cursor, Limit, Page, page
+from complexmcp.servers.records import Record, incidental
+from complexmcp.servers.server import SimServer, tool
+from complexmcp.servers.tables import Row, Seeded, table
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.tasks.expressions import Ref, derive, prose, template
+from complexmcp.tasks.plan import Plan, recipe
+
+__all__ = [
+    "Cursor",
+    "Lifecycle",
+    "Limit",
+    "Luck",
+    "Page",
+    "Plan",
+    "Record",
+    "Ref",
+    "Row",
+    "Seeded",
+    "SimServer",
+    "ToolError",
+    "derive",
+    "incidental",
+    "page",
+    "prose",
+    "recipe",
+    "table",
+    "template",
+    "tool",
+]

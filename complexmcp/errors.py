@@ -1,0 +1,21 @@
+"""The errors that users meet, and the spelling help that they carry."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ScenarioError(ValueError):
+    """Bad configuration. The message names the file, the key and the nearest valid value."""
+
+
+class InfraError(RuntimeError):
+    """Raised by an agent whose provider is down. The episode is left out of every score."""
+
+
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
+    """Suggest the valid spelling nearest to `word`, or list the choices if none is near."""
+    choices = sorted(valid)
+    if near := difflib.get_close_matches(word[:100].lower(), choices, n=1, cutoff=0.5):
+        return f'did you mean "{near[0]}"?'
+    more = ", ..." if len(choices) > 12 else ""
+    return f"choose from {', '.join(choices[:12])}{more}"

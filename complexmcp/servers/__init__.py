@@ -1,0 +1,1 @@
+"""Simulated servers: their tools, their records and their health."""

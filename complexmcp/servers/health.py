@@ -1,0 +1,84 @@
+"""Each server's health: a state machine that faults drive, and that decides which calls get in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from complexmcp.servers.lifecycle import Lifecycle
+
+State: TypeAlias = Literal["healthy", "degraded", "maintenance", "down"]
+
+_HEALTH = Lifecycle[State](
+    "server",
+    recover=(["degraded", "maintenance", "down"], "healthy"),
+    degrade=(["healthy", "maintenance", "down"], "degraded"),
+    maintain=(["healthy", "degraded", "down"], "maintenance"),
+    fail=(["healthy", "degraded", "maintenance"], "down"),
+)
+_VERB_INTO = {entered: verb for verb, (_, entered) in _HEALTH.moves.items()}
+_SEVERITY = list(_VERB_INTO)
+
+
+@dataclass(eq=False, slots=True)
+class Ailment:
+    """A reason for some servers to be in a state other than healthy."""
+
+    servers: frozenset[str]
+    state: State
+    fault: str
+    until_s: float
+    """When it is expected to end: infinity if nobody knows."""
+
+
+class HealthBoard:
+    """The health of every server in a world. A server is in the state of its worst ailment.
+
+    A machine starts when its server is first looked at, so unused servers cost nothing.
+    """
+
+    def __init__(self, on_change: Callable[[str, State], None] = lambda *_: None) -> None:
+        self._on_change = on_change
+        self._ailments: list[Ailment] = []
+        self._states: dict[str, State] = {}
+
+    def state(self, server: str) -> State:
+        if server not in self._states:
+            self._states[server] = "healthy"
+            self._settle(server)
+        return self._states[server]
+
+    def unwell(self) -> list[str]:
+        """The servers that are not healthy, by name."""
+        return sorted({server for ailment in self._ailments for server in ailment.servers})
+
+    def cause(self, server: str) -> Ailment | None:
+        """The worst of a server's ailments and, of those, the one that lasts longest."""
+        own = [ailment for ailment in self._ailments if server in ailment.servers]
+        return max(own, key=lambda each: (_SEVERITY.index(each.state), each.until_s), default=None)
+
+    def refusal(self, server: str, *, writes: bool) -> Ailment | None:
+        """Why the server turns this call away, if it does."""
+        state = self.state(server)
+        return (
+            self.cause(server) if state == "down" or (writes and state == "maintenance") else None
+        )
+
+    def add(self, ailment: Ailment) -> None:
+        self._ailments.append(ailment)
+        self._settle_all(ailment)
+
+    def remove(self, ailment: Ailment) -> None:
+        self._ailments.remove(ailment)
+        self._settle_all(ailment)
+
+    def _settle_all(self, ailment: Ailment) -> None:
+        for server in self._states:
+            if server in ailment.servers:
+                self._settle(server)
+
+    def _settle(self, server: str) -> None:
+        cause = self.cause(server) if self._ailments else None
+        target = cause.state if cause else "healthy"
+        if target != self._states[server]:
+            self._states[server] = _HEALTH.after(_VERB_INTO[target], self._states[server])
+            self._on_change(server, target)

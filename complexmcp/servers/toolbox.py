@@ -1,0 +1,42 @@
+"""All the tools of a set of servers, by name, and how they stand in for each other."""
+
+from collections.abc import Iterable
+
+from complexmcp.errors import ScenarioError, did_you_mean
+from complexmcp.servers.server import SimServer
+from complexmcp.servers.tools import Tool, tools_of
+
+
+class Toolbox:
+    def __init__(self, servers: Iterable[type[SimServer]]) -> None:
+        self.servers: dict[str, type[SimServer]] = {}
+        self.tools: dict[str, Tool] = {}
+        self.fallbacks: dict[str, tuple[str, ...]] = {}
+        self.batches: dict[str, tuple[str, ...]] = {}
+        for server in sorted(servers, key=lambda each: each.name):
+            if self.servers.setdefault(server.name, server) is not server:
+                raise ScenarioError(f'two servers are named "{server.name}"')
+            for tool in tools_of(server):
+                self._add(tool)
+        self.distractors = tuple(
+            name
+            for name, tool in self.tools.items()
+            if not tool.owner.standalone and not tool.declared.diagnostic
+        )
+        """The tools that may be listed for a task that does not need them."""
+
+    def get(self, name: str) -> Tool:
+        if name not in self.tools:
+            raise ScenarioError(f'no tool is named "{name}"; {did_you_mean(name, self.tools)}')
+        return self.tools[name]
+
+    def _add(self, tool: Tool) -> None:
+        if self.tools.setdefault(tool.name, tool) is not tool:
+            raise ScenarioError(f'two tools are named "{tool.name}"')
+        declared = tool.declared
+        for original, index in (
+            (declared.fallback_for, self.fallbacks),
+            (declared.batch_of, self.batches),
+        ):
+            if original:
+                index[original] = (*index.get(original, ()), tool.name)

@@ -1,0 +1,99 @@
+"""A tool as the engine holds it: validate the arguments, run the handler, write the reply."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, to_json
+
+from complexmcp.errors import ScenarioError, did_you_mean
+from complexmcp.servers import schemas
+from complexmcp.servers.server import Declaration, SimServer
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.servers.world import World
+from complexmcp.values import Json
+
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class Tool:
+    """Validators and schemas are slow to build, so each is built when first needed."""
+
+    def __init__(self, owner: type[SimServer], method: Callable[..., Any]) -> None:
+        self.owner = owner
+        self.method = method
+        self.server = owner.name
+        self.name = method.__name__ if owner.standalone else f"{owner.name}_{method.__name__}"
+        self.declared: Declaration = method.declaration  # type: ignore[attr-defined]
+        self.traits = self.declared.traits
+        self.per_minute = self.declared.per_minute or owner.per_minute
+        self.summary = " ".join((method.__doc__ or "").split())
+        if not _PORTABLE_NAME.fullmatch(self.name):
+            raise ScenarioError(f"tool {self.name}: a name must match {_PORTABLE_NAME.pattern}")
+        if not self.summary:
+            raise ScenarioError(f"tool {self.name}: it needs a docstring, to be its description")
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name})"
+
+    @cached_property
+    def parameters(self) -> dict[str, bool]:
+        """Each argument's name, and whether it is required."""
+        return {each.name: each.default is each.empty for each in schemas.parameters(self.method)}
+
+    @cached_property
+    def input_schema(self) -> dict[str, Json]:
+        return schemas.json_schema(self._arguments)
+
+    @cached_property
+    def output_schema(self) -> dict[str, Json]:
+        return schemas.json_schema(schemas.reply_adapter(self.method))
+
+    @cached_property
+    def _arguments(self) -> TypeAdapter[dict[str, Any]]:
+        return schemas.arguments_adapter(self.method)
+
+    def validate(self, arguments_json: str, shown_as: Mapping[str, str] = {}) -> dict[str, Any]:
+        """The arguments as the handler takes them, or a 400 that names each bad one.
+
+        `shown_as` gives the names under which drift now lists some arguments.
+        """
+        try:
+            arguments: dict[str, Any] = self._arguments.validator.validate_json(arguments_json)
+        except ValidationError as invalid:
+            problems = [self._explain(each, shown_as) for each in invalid.errors()[:5]]
+            raise ToolError(400, f"Invalid arguments: {'; '.join(problems)}") from None
+        return arguments
+
+    def run(self, world: World, arguments: dict[str, Any]) -> str:
+        """The reply as JSON text, which can alias nothing. A refusal undoes the tool's writes."""
+        mark = len(world.journal)
+        try:
+            reply = self.method(self.owner(world), **arguments)
+        except ToolError:
+            world.undo_since(mark)
+            raise
+        if len(world.journal) > mark and not self.traits.writes:
+            raise TypeError(f"{self.name} changed state, so it needs @tool(writes=True)")
+        return to_json(reply).decode()
+
+    def _explain(self, error: ErrorDetails, shown_as: Mapping[str, str]) -> str:
+        if not error["loc"]:
+            return "they must be a JSON object"
+        first, *rest = map(str, error["loc"])
+        where = ".".join([shown_as.get(first, first), *rest])[:80]
+        if error["type"] == "extra_forbidden" and not rest:
+            names = [shown_as.get(name, name) for name in self.parameters]
+            advice = did_you_mean(first, names) if names else "this tool takes none"
+            return f'unknown argument "{first[:80]}" ({advice})'
+        if error["type"] == "missing":
+            return f'missing argument "{where}"'
+        return f'"{where}": {error["msg"]}'
+
+
+def tools_of(server: type[SimServer]) -> list[Tool]:
+    methods = inspect.getmembers(server, lambda member: hasattr(member, "declaration"))
+    return [Tool(server, method) for _, method in methods]

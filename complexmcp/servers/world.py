@@ -1,0 +1,144 @@
+"""One episode's world: the seeded tables, and a journal of writes on top of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from complexmcp.seeds import draw
+from complexmcp.servers.health import HealthBoard
+from complexmcp.servers.records import Record, graded_fields, id_field, id_of
+from complexmcp.servers.tables import Seeded, Table
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.trace import Change
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True, slots=True)
+class _Write:
+    rows: Rows[Any]
+    key: str
+    before: Record | None
+    after: Record | None
+    first: bool
+    """Whether this was the first write to the record."""
+
+
+class World:
+    """Starting one copies nothing, and its journal is the state diff."""
+
+    def __init__(self, seeded: Seeded, health: HealthBoard | None = None) -> None:
+        self.seeded = seeded
+        self.health = health or HealthBoard()
+        self.journal: list[_Write] = []
+        self.reads: set[tuple[str, str | None]] | None = None
+        """If not None, collects the (table, id) of each read. A scan has None for the id."""
+        self._rows: dict[Table[Any], Rows[Any]] = {}
+
+    def __getitem__(self, source: Table[R]) -> Rows[R]:
+        if source not in self._rows:
+            self._rows[source] = Rows(source, self)
+        return self._rows[source]
+
+    def changes_since(self, mark: int) -> tuple[Change, ...]:
+        """The writes made since the journal was `mark` long, as grading sees them."""
+        return tuple(
+            Change(each.rows.table.name, each.key, *map(graded_fields, (each.before, each.after)))
+            for each in self.journal[mark:]
+        )
+
+    def undo_since(self, mark: int) -> None:
+        while len(self.journal) > mark:
+            write = self.journal.pop()
+            if write.first:
+                del write.rows.written[write.key]
+            else:
+                write.rows.written[write.key] = write.before
+
+
+class Rows(Generic[R]):
+    """A table as it stands in one world. Iterating gives seeded rows first, then created ones."""
+
+    def __init__(self, source: Table[R], world: World) -> None:
+        self.table = source
+        self.written: dict[str, R | None] = {}
+        self._seeded = world.seeded[source]
+        self._world = world
+
+    def find(self, key: str) -> R | None:
+        self._note_read(key)
+        if key in self.written:
+            return self.written[key]
+        index = self._seeded.index_of(key)
+        return None if index is None else self._seeded.at(index)
+
+    def get(self, key: str) -> R:
+        """The record with this id, or a 404 for the agent."""
+        if record := self.find(key):
+            return record
+        nouns = self.table.build.__name__.replace("_", " ")
+        raise ToolError(404, f"None of the {nouns} has the id '{key[:80]}'.")
+
+    def __iter__(self) -> Iterator[R]:
+        return self._scan(range(self.table.size))
+
+    def of(self, parent_id: str) -> list[R]:
+        """The rows that belong to a row of the `per` table, or a 404 if there is no such parent."""
+        parent = self.table.parent
+        if parent is None:
+            raise TypeError(f"{self.table.name} was declared without per=")
+        link = id_field(self._world[parent].get(parent_id))
+        index, each = self._world.seeded[parent].index_of(parent_id), self.table.per_parent
+        block = range(0) if index is None else range(index * each, (index + 1) * each)
+        return [row for row in self._scan(block) if getattr(row, link) == parent_id]
+
+    def create(self, build: Callable[[str], R], *identity: str | int) -> R:
+        """Add `build(new_id)`.
+
+        The id follows from the seed and `identity`, the request's identifying fields, so it is the
+        same in whatever order an agent works. It has a digit more than any seeded id.
+        """
+        seed, name = self._world.seeded.seed, self.table.name
+        for twins in count():
+            number = 1_000_000 + int(draw(seed, name, identity, twins) * 9_000_000)
+            if (key := f"{self.table.prefix}-{number}") not in self.written:
+                break
+        record = build(key)
+        self._write(key, None, record)
+        return record
+
+    def update(self, key: str, /, **fields: Any) -> R:
+        before = self.get(key)
+        after = replace(before, **fields)
+        if vars(after) != vars(before):
+            self._write(key, before, after)
+        return after
+
+    def delete(self, key: str) -> R:
+        record = self.get(key)
+        self._write(key, record, None)
+        return record
+
+    def _scan(self, indexes: range) -> Iterator[R]:
+        """The seeded rows at `indexes` as they now stand, then every other row that was written."""
+        self._note_read(None)
+        written = dict(self.written)
+        for index in indexes:
+            row = self._seeded.at(index)
+            if row and written:
+                row = written.pop(id_of(row), row)
+            if row:
+                yield row
+        # By id, so that the reply does not depend on the order of the writes.
+        yield from filter(None, map(written.get, sorted(written)))
+
+    def _write(self, key: str, before: R | None, after: R | None) -> None:
+        self._world.journal.append(_Write(self, key, before, after, key not in self.written))
+        self.written[key] = after
+
+    def _note_read(self, key: str | None) -> None:
+        if self._world.reads is not None:
+            self._world.reads.add((self.table.name, key))

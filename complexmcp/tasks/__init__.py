@@ -1,0 +1,1 @@
+"""Tasks, the recipes that make them, and the catalogue that holds those."""

@@ -1,0 +1,110 @@
+"""The fields of an answer, and when a given value equals the expected one."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+from complexmcp.values import Json, same_number
+
+Kind: TypeAlias = Literal["id", "text", "number", "date", "boolean"]
+
+MAX_ANSWER_CHARS = 100_000
+
+
+def _same_text(expected: str, given: Json) -> bool:
+    return isinstance(given, str) and given.strip().casefold() == expected.strip().casefold()
+
+
+def _instant(text: str) -> datetime:
+    moment = datetime.fromisoformat(text.strip())
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _same_instant(expected: str, given: Json) -> bool:
+    try:
+        return isinstance(given, str) and _instant(given) == _instant(expected)
+    except (ValueError, OverflowError):
+        return False
+
+
+_EQUAL: dict[Kind, Callable[[Json, Json], bool]] = {
+    "id": lambda expected, given: isinstance(given, str) and given == expected,
+    "text": _same_text,
+    "number": same_number,
+    "date": _same_instant,
+    "boolean": lambda expected, given: given is expected or _same_text(str(expected), given),
+}
+_WORDS: dict[Kind, tuple[str, str]] = {
+    "id": ("string", "strings"),
+    "text": ("string", "strings"),
+    "number": ("number", "numbers"),
+    "date": ("ISO 8601 date", "ISO 8601 dates"),
+    "boolean": ("boolean", "booleans"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerField:
+    """One thing that the task asks for. An `id` is any string that must match exactly."""
+
+    name: str
+    kind: Kind
+    expected: Json
+    note: str = ""
+    ordered: bool = False
+
+    def describe(self) -> str:
+        one, many = _WORDS[self.kind]
+        shape = f"list of {many}" if isinstance(self.expected, list) else one
+        return f'"{self.name}" ({shape}{", " if self.note else ""}{self.note})'
+
+    def accepts(self, given: Json) -> bool:
+        equal = _EQUAL[self.kind]
+        if self.expected is None:
+            return given is None
+        if not isinstance(self.expected, list):
+            return equal(self.expected, given)
+        if not isinstance(given, list) or len(given) != len(self.expected):
+            return False
+        if self.ordered:
+            return all(map(equal, self.expected, given))
+        left = list(given)
+        for wanted in self.expected:
+            place = next((at for at, item in enumerate(left) if equal(wanted, item)), None)
+            if place is None:
+                return False
+            del left[place]
+        return True
+
+
+def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    merged = dict(pairs)
+    if any(merged[key] is not value and merged[key] != value for key, value in pairs):
+        raise LookupError
+    return merged
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+
+
+def answer_object(answer: Json) -> dict[str, Json] | None:
+    """The answer as a dict. Text must hold one JSON object: two that differ are no answer."""
+    if not isinstance(answer, str):
+        return answer if isinstance(answer, dict) else None
+    found: dict[str, Json] | None = None
+    at = answer.find("{")
+    while at >= 0:
+        try:
+            candidate, end = _DECODER.raw_decode(answer, at)
+        except json.JSONDecodeError as broken:
+            end = max(broken.pos, at + 1)  # What a broken object encloses is no answer either.
+        except (LookupError, RecursionError, ValueError):
+            return None
+        else:
+            if found is not None and candidate != found:
+                return None
+            found = candidate
+        at = answer.find("{", end)
+    return found

@@ -1,0 +1,179 @@
+"""Values in a recipe that remember which replies they came from.
+
+An expression has the `value` that it had when the recipe ran, and can be worked out again from
+other replies. The first gives the golden path and its edges; the second is how the oracle plays it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from complexmcp.values import Json, Leaf, leaves
+
+Replies: TypeAlias = Mapping[str, Json]
+"""Replies by step id."""
+
+
+class Expression:
+    """A function of other expressions."""
+
+    def __init__(self, function: Callable[..., Json], *inputs: Expression) -> None:
+        self._function = function
+        self.inputs = inputs
+        self.value: Json = function(*[each.value for each in inputs])
+
+    def evaluate(self, replies: Replies) -> Json:
+        return self._function(*[each.evaluate(replies) for each in self.inputs])
+
+    def sources(self) -> Iterator[Ref]:
+        """The parts of replies that it is made from."""
+        for each in self.inputs:
+            yield from each.sources()
+
+    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
+        """What of its value is owed to that step, and whether each piece stands inside text."""
+        if any(source.step == step for source in self.sources()):
+            yield from ((leaf, False) for leaf in leaves(self.value))
+
+    def texts(self) -> Iterator[Text]:
+        for each in self.inputs:
+            yield from each.texts()
+
+    def __bool__(self) -> bool:
+        raise TypeError("to branch on a reply, use `with plan.when(value) as actual:`")
+
+    def __format__(self, _spec: str) -> str:
+        raise TypeError("to put a reply into text, use prose() or template()")
+
+
+class Ref(Expression):
+    """A step's reply, or a part of it."""
+
+    def __init__(self, step: str, function: Callable[..., Json], *inputs: Expression) -> None:
+        super().__init__(function, *inputs)
+        self.step = step
+        self.in_text = False
+
+    def evaluate(self, replies: Replies) -> Json:
+        return super().evaluate(replies) if self.inputs else replies[self.step]
+
+    def sources(self) -> Iterator[Ref]:
+        yield self
+        yield from self._selectors()
+
+    def _selectors(self) -> Iterator[Ref]:
+        """What `where` matched on, on the way to this part."""
+        for each in self.inputs[1:]:
+            yield from each.sources()
+        if self.inputs and isinstance(whole := self.inputs[0], Ref):
+            yield from whole._selectors()
+
+    def __getitem__(self, key: str | int) -> Ref:
+        return Ref(self.step, lambda whole: whole[key], self)
+
+    def __iter__(self) -> Iterator[Ref]:
+        """The items of a list, to fan out over."""
+        return (self[index] for index in range(len(self.value)))
+
+    def each(self, field: str) -> Ref:
+        """That field of every item of a list."""
+        return Ref(self.step, lambda items: [item[field] for item in items], self)
+
+    def having(self, **fields: Any) -> Ref:
+        """The items of a list that have these values."""
+
+        def matching(items: list[Json], wanted: dict[str, Json]) -> list[Json]:
+            return [item for item in items if all(item[key] == wanted[key] for key in wanted)]
+
+        return Ref(self.step, matching, self, lift(fields))
+
+    def where(self, **fields: Any) -> Ref:
+        """The one item of a list that has these values."""
+        return Ref(self.step, _only, self.having(**fields))
+
+    def largest(self, field: str) -> Ref:
+        """The one item of a list in which that field is largest."""
+        return Ref(self.step, lambda items: _extreme(max, items, field), self)
+
+    def smallest(self, field: str) -> Ref:
+        return Ref(self.step, lambda items: _extreme(min, items, field), self)
+
+    def extract(self, pattern: str) -> Ref:
+        """The one piece of a text that matches a regular expression, or its group."""
+        found = Ref(self.step, lambda text: _only(sorted({*re.findall(pattern, text)})), self)
+        found.in_text = True
+        return found
+
+
+def _only(items: list[Json]) -> Json:
+    if len(items) != 1:
+        raise LookupError(f"{len(items)} items match, so the task would not have one meaning")
+    return items[0]
+
+
+def _extreme(choose: Callable[..., Json], items: list[Json], field: str) -> Json:
+    best = choose((item[field] for item in items), default=None)
+    return _only([item for item in items if item[field] == best])
+
+
+class _Group(Expression):
+    """A list or dict with expressions in it."""
+
+    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
+        for each in self.inputs:
+            yield from each.carried(step)
+
+
+class Text(Expression):
+    """Text with values filled in. If `free`, any wording that holds those values will do."""
+
+    def __init__(self, pattern: str, fills: Mapping[str, Any], *, free: bool) -> None:
+        def fill(*values: Json) -> str:
+            return pattern.format_map(dict(zip(fills, map(_spell, values), strict=True)))
+
+        super().__init__(fill, *map(lift, fills.values()))
+        self.free = free
+        self.facts = tuple(leaves([each.value for each in self.inputs]))
+
+    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
+        return ((leaf, True) for each in self.inputs for leaf, _ in each.carried(step))
+
+    def texts(self) -> Iterator[Text]:
+        yield self
+
+
+def _spell(value: Json) -> Json:
+    return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def lift(value: Any) -> Expression:
+    """Any argument of a recipe as an expression."""
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, list | tuple):
+        return _Group(lambda *items: list(items), *map(lift, value))
+    if isinstance(value, dict):
+        return _Group(
+            lambda *items: dict(zip(value, items, strict=True)), *map(lift, value.values())
+        )
+    constant = to_jsonable_python(value)
+    return Expression(lambda: constant)
+
+
+def derive(function: Callable[..., Any], *inputs: Any) -> Expression:
+    """`function` of the inputs' values, such as a sum. Dates reach it as ISO 8601 text."""
+    return Expression(lambda *values: to_jsonable_python(function(*values)), *map(lift, inputs))
+
+
+def prose(pattern: str, /, **facts: Any) -> Expression:
+    """Free text, as for `str.format`. An agent may word it as it likes, if it states the facts."""
+    return Text(pattern, facts, free=True)
+
+
+def template(pattern: str, /, **fills: Any) -> Expression:
+    """Text such as a path or a query, as for `str.format`. In a write it must match exactly."""
+    return Text(pattern, fills, free=False)

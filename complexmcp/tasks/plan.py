@@ -1,0 +1,173 @@
+"""Recipes: functions that solve a task on a fresh world, while a `Plan` records what they do."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from complexmcp.errors import ScenarioError
+from complexmcp.servers.records import Record
+from complexmcp.servers.tables import Seeded, Table
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.servers.toolbox import Toolbox
+from complexmcp.servers.world import World
+from complexmcp.tasks.answers import AnswerField, Kind
+from complexmcp.tasks.edges import find_edges, values_from
+from complexmcp.tasks.expressions import Expression, Ref, lift
+from complexmcp.tasks.recording import Recording
+from complexmcp.tasks.task import Script, Step, Task
+from complexmcp.values import Json, canonical, leaves
+
+R = TypeVar("R", bound=Record)
+
+
+class Plan:
+    """A recipe's view of the world.
+
+    It may peek at `world` to choose a subject and to word the request, but whatever an agent
+    would have to find out must come from `call`.
+    """
+
+    def __init__(self, name: str, seeded: Seeded, toolbox: Toolbox) -> None:
+        self.world = World(seeded)
+        self.luck = seeded.luck("recipe", name)
+        self._name = name
+        self._toolbox = toolbox
+        self._calls: list[Recording] = []
+        self._fields: list[AnswerField] = []
+        self._answer: dict[str, Expression] = {}
+        self._used: list[Ref] = []
+        self._conditions: tuple[Ref, ...] = ()
+        self._follows: tuple[str, ...] = ()
+
+    @property
+    def today(self) -> date:
+        return self.world.seeded.today
+
+    def pick(self, source: Table[R], where: Callable[[R], object] = bool) -> R:
+        """A seeded record, by luck, for which `where` holds."""
+        rows, start = self.world.seeded[source], self.luck.below(source.size)
+        for offset in range(source.size):
+            if (row := rows.at((start + offset) % source.size)) and where(row):
+                return row
+        raise LookupError(f"no row of {source.name} will do")
+
+    def call(self, tool_name: str, /, **arguments: Any) -> Ref:
+        """Make a golden call. An optional argument that is left out is left to the agent."""
+        tool = self._toolbox.get(tool_name)
+        lifted = {name: lift(argument) for name, argument in arguments.items()}
+        validated = tool.validate(canonical({name: each.value for name, each in lifted.items()}))
+        mark = len(self.world.journal)
+        reads: set[tuple[str, str | None]] = set()
+        self.world.reads = reads
+        reply_json = tool.run(self.world, validated)
+        self.world.reads = None
+        step, changes = f"s{len(self._calls) + 1}", self.world.changes_since(mark)
+        context = self._conditions, self._follows
+        self._calls.append(
+            Recording(step, tool, lifted, validated, reply_json, changes, reads, *context)
+        )
+        self._used += [ref for each in lifted.values() for ref in each.sources()]
+        return Ref(step, lambda: json.loads(reply_json))
+
+    @contextmanager
+    def when(self, condition: Expression) -> Iterator[Json]:
+        """Give a value to branch on. Each call in the block gets a control edge from its source."""
+        outer = self._conditions
+        self._used += condition.sources()
+        self._conditions = (*outer, *condition.sources())
+        yield condition.value
+        self._conditions = outer
+
+    @contextmanager
+    def after(self, *replies: Ref) -> Iterator[None]:
+        """For an order that the request demands, but that neither values nor state enforce."""
+        outer = self._follows
+        self._follows = (*outer, *(reply.step for reply in replies))
+        yield
+        self._follows = outer
+
+    def answer(
+        self, name: str, kind: Kind, value: Any, note: str = "", *, ordered: bool = False
+    ) -> None:
+        """Ask for a field. `kind` says how it is compared; for a list, how its items are."""
+        self._answer[name] = expression = lift(value)
+        self._used += expression.sources()
+        self._fields.append(AnswerField(name, kind, expression.value, note, ordered))
+
+    def _finish(self, request: str) -> Task:
+        if not list(lift(self._answer).sources()):
+            raise LookupError("no field of the answer comes from a reply")
+        steps = tuple(map(self._step, self._calls))
+        names = [
+            name
+            for step in steps
+            for name in (step.tool, *step.fallbacks, *step.batches, step.traits.read_back)
+        ]
+        texts = [t for call in self._calls for a in call.arguments.values() for t in a.texts()]
+        asked = ", ".join(each.describe() for each in self._fields)
+        return Task(
+            name=self._name,
+            description=f"{request.strip()}\n\nAnswer with a JSON object: {asked}.",
+            steps=steps,
+            edges=tuple(find_edges(self._calls, self._used, self.world.seeded)),
+            answer_fields=tuple(self._fields),
+            tools=tuple(filter(None, dict.fromkeys(names))),
+            free_texts={text.value: text.facts for text in texts if text.free},
+            embedded=tuple(dict.fromkeys(ref.value for ref in self._used if ref.in_text)),
+            script=Script({c.id: lift(c.arguments) for c in self._calls}, lift(self._answer)),
+        )
+
+    def _step(self, call: Recording) -> Step:
+        tool = call.tool
+        if tool.traits.writes and not call.changes:
+            raise LookupError(f"its call to {tool.name} changes nothing")
+        if not tool.traits.writes and all(ref.step != call.id for ref in self._used):
+            raise LookupError(f"nothing uses the reply of {tool.name}")
+        request = to_jsonable_python({name: call.validated[name] for name in call.arguments})
+        in_reply = set(leaves(json.loads(call.reply_json)))
+        required = leaves([value for name, value in request.items() if tool.parameters[name]])
+        return Step(
+            id=call.id,
+            tool=tool.name,
+            arguments_json=canonical({name: each.value for name, each in call.arguments.items()}),
+            request=request,
+            traits=tool.traits,
+            reply_json=call.reply_json,
+            yields=values_from(call.id, self._used),
+            subject=tuple(v for v in required if isinstance(v, str) and v in in_reply),
+            changes=call.changes,
+            left_open=tuple(name for name in tool.parameters if name not in request),
+            fallbacks=self._toolbox.fallbacks.get(tool.name, ()),
+            batches=self._toolbox.batches.get(tool.name, ()),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """Makes one task for each seed. Made by `@recipe`."""
+
+    name: str
+    summary: str
+    solve: Callable[[Plan], str]
+
+    def make(self, seeded: Seeded, toolbox: Toolbox) -> Task:
+        plan = Plan(self.name, seeded, toolbox)
+        try:
+            return plan._finish(self.solve(plan))
+        except (ToolError, LookupError) as error:
+            problem = error.message if isinstance(error, ToolError) else repr(error)
+            raise ScenarioError(f"recipe {self.name}, seed {seeded.seed}: {problem}") from error
+
+
+def recipe(solve: Callable[[Plan], str]) -> Recipe:
+    """Make a recipe of a function that records its steps on a `Plan` and returns the request.
+
+    `def order_status` makes the task `order-status`, and its docstring is shown in listings.
+    """
+    summary = " ".join((solve.__doc__ or "").split())
+    return Recipe(solve.__name__.replace("_", "-"), summary, solve)

@@ -1,0 +1,127 @@
+"""A task: what is asked, the golden path that does it, and what must be true afterwards."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from complexmcp.tasks.answers import AnswerField
+from complexmcp.tasks.expressions import Expression
+from complexmcp.trace import Change, Traits
+from complexmcp.values import Json, Leaf
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One call of the golden path."""
+
+    id: str
+    tool: str
+    arguments_json: str
+    request: dict[str, Json] = field(repr=False)
+    """The arguments as the server took them. Any others are left to the agent."""
+    traits: Traits = field(repr=False)
+    reply_json: str = field(repr=False)
+    yields: tuple[Leaf, ...] = field(default=(), repr=False)
+    """The values in its reply that later steps or the answer use."""
+    subject: tuple[Leaf, ...] = field(default=(), repr=False)
+    """The required arguments that its reply repeats. They say whose values the yields are."""
+    changes: tuple[Change, ...] = field(default=(), repr=False)
+    left_open: tuple[str, ...] = field(default=(), repr=False)
+    """The optional arguments that it leaves out. Those fields of a new record are free."""
+    fallbacks: tuple[str, ...] = field(default=(), repr=False)
+    batches: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def arguments(self) -> dict[str, Json]:
+        """A fresh copy, since tasks are cached and shared."""
+        return dict(json.loads(self.arguments_json))
+
+
+@dataclass(frozen=True, slots=True)
+class Passed:
+    """A value that a data edge's consumer must pass."""
+
+    argument: str
+    value: Leaf
+    in_text: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """The consumer needs a value from the producer, its effect, or its word on whether to go on."""
+
+    producer: str
+    consumer: str
+    kind: Literal["data", "state", "control"]
+    values: tuple[Leaf, ...] = ()
+    """What the consumer needs of the producer's reply."""
+    passed: tuple[Passed, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """How each step's arguments and the answer follow from replies. Scripted baselines play it."""
+
+    arguments: Mapping[str, Expression]
+    answer: Expression
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    description: str
+    steps: tuple[Step, ...] = field(repr=False)
+    edges: tuple[Edge, ...] = field(repr=False)
+    answer_fields: tuple[AnswerField, ...] = field(repr=False)
+    tools: tuple[str, ...] = field(repr=False)
+    """The tools that are always listed: the steps', with their fallbacks and read-backs."""
+    free_texts: Mapping[str, tuple[Leaf, ...]] = field(default_factory=dict, repr=False)
+    """Each free text in the golden path, with the facts that an agent's wording must state."""
+    embedded: tuple[str, ...] = field(default=(), repr=False)
+    """The yields that stand inside longer text."""
+    forbidden_by: str | None = field(default=None, repr=False)
+    """The id of the rule that forbids the request, if one does."""
+    script: Script | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def golden_path(self) -> list[Step]:
+        """The steps, in one valid order."""
+        return list(self.steps)
+
+    @property
+    def expected_answer(self) -> dict[str, Json]:
+        return {each.name: deepcopy(each.expected) for each in self.answer_fields}
+
+    @property
+    def graph(self) -> nx.DiGraph[str]:
+        """The golden DAG over step ids. Nodes have a `tool`, and edges a `kind`."""
+        import networkx as nx
+
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        graph.add_nodes_from((step.id, {"tool": step.tool}) for step in self.steps)
+        graph.add_edges_from((e.producer, e.consumer, {"kind": e.kind}) for e in self.edges)
+        return graph
+
+    @cached_property
+    def edges_into(self) -> dict[str, list[Edge]]:
+        into: dict[str, list[Edge]] = {step.id: [] for step in self.steps}
+        for edge in self.edges:
+            into[edge.consumer].append(edge)
+        return into
+
+    @cached_property
+    def steps_by_tool(self) -> dict[str, list[Step]]:
+        """The steps that a call to each tool may attempt."""
+        by_tool: dict[str, list[Step]] = {}
+        for step in self.steps:
+            for name in (step.tool, *step.fallbacks, *step.batches):
+                by_tool.setdefault(name, []).append(step)
+        return by_tool

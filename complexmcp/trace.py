@@ -1,0 +1,175 @@
+"""The trace: the one list of events that an episode writes, and that every score is read from."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from hashlib import blake2b
+from itertools import count
+from typing import Any, Literal, TypeAlias
+
+from complexmcp.values import Json, canonical
+
+EndedBy: TypeAlias = Literal[
+    "answer",
+    "call_limit",
+    "time_limit",
+    "wall_limit",
+    "context_limit",
+    "budget_limit",
+    "stalled",
+    "agent_error",
+    "infra_error",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What scoring needs to know of a tool."""
+
+    writes: bool = False
+    risky: bool = False
+    """A write for which looking up a policy first is prudent."""
+    policy: bool = False
+    poll_s: float | None = None
+    """The shortest gap between polls that the tool advises."""
+    read_back: str | None = None
+    """The read that shows whether this write happened."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One record before and after a write. None stands for a record that is not there."""
+
+    table: str
+    key: str
+    before: dict[str, Json] | None
+    after: dict[str, Json] | None
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call, from the request to the reply.
+
+    Several things can happen at one instant, so `sent` and `landed` give their order: they and
+    every event's `order` are numbered from one counter.
+    """
+
+    tool: str
+    arguments_json: str
+    started_s: float
+    sent: int
+    ended_s: float = 0.0
+    landed: int = 0
+    outcome: Literal["ok", "error", "unknown_tool", "invalid", "unanswered"] = "unanswered"
+    status: int | None = None
+    text: str = ""
+    """The reply as the agent got it, drift and error style included."""
+    retry_after_s: float | None = None
+    """The wait that the error announced, in whatever style."""
+    fault: str | None = None
+    """The kind of fault that touched the call, whether or not it spoiled it."""
+    fault_hit: bool = False
+    delivered: bool = False
+    """False if the agent had stopped waiting when the reply came."""
+    request: Json = None
+    """The arguments as the server took them: validated, and under their names before any drift."""
+    reply_json: str | None = None
+    """The true reply before any drift, if the tool did its work."""
+    changes: tuple[Change, ...] = ()
+    traits: Traits = Traits()
+
+    @property
+    def arguments(self) -> Json:
+        return json.loads(self.arguments_json)
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome != "ok"
+
+    def __repr__(self) -> str:
+        fault = f", fault={self.fault}" if self.fault else ""
+        span = f"{self.started_s:g}-{self.ended_s:g} s"
+        return f"Call({self.tool} {self.arguments_json[:200]}, {span}, {self.outcome}{fault})"
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """The agent listed or searched the tools, and fetched this many bytes of specs."""
+
+    at_s: float
+    order: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """The agent waited through the `clock_wait` tool."""
+
+    at_s: float
+    order: int
+    for_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class FaultEvent:
+    """A fault that lasts began or ended."""
+
+    at_s: float
+    order: int
+    kind: str
+    began: bool
+    where: str
+    """The tools or servers that it covers, in words."""
+    altered: tuple[str, ...] = ()
+    """The task's tools whose listing or schema it altered."""
+
+
+@dataclass(frozen=True, slots=True)
+class HealthEvent:
+    """A server that the agent has used moved to another state of health."""
+
+    at_s: float
+    order: int
+    server: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """The last event, with the agent's answer if it gave one."""
+
+    at_s: float
+    order: int
+    ended_by: EndedBy
+    status: str | None = None
+    answer_json: str = "null"
+
+
+Event: TypeAlias = Call | Look | Wait | FaultEvent | HealthEvent | End
+
+
+class Trace:
+    """The events of a running episode. A call stands where it was sent."""
+
+    __slots__ = ("events", "next_order")
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.next_order = count(1).__next__
+
+
+def to_json(event: object) -> dict[str, Any]:
+    """An event as JSON data, under its type's name."""
+    return {"type": type(event).__name__, **_fields(event)}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    data = {each.name: getattr(value, each.name) for each in fields(value)}
+    if isinstance(value, Call):
+        data |= {"traits": _fields(value.traits), "changes": [*map(_fields, value.changes)]}
+    return data
+
+
+def digest(events: Iterable[Event]) -> str:
+    """A hash of everything that happened. No wall time is in it."""
+    return blake2b(canonical([*map(to_json, events)]).encode(), digest_size=16).hexdigest()

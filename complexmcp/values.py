@@ -1,0 +1,83 @@
+"""JSON values: taking a snapshot of one, and looking for facts in one."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+Leaf: TypeAlias = str | int | float
+"""A value that can be told apart in a reply. Booleans and nulls say too little to count."""
+
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!\w-)-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\d|-\d)", re.A
+)
+
+
+def _plain(value: object) -> Json:
+    """What a JSON client would send for the types that agents commonly compute with."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    raise TypeError(type(value).__name__)
+
+
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
+"""The one JSON spelling of a value. Raises one of `NOT_JSON` if it has none."""
+
+NOT_JSON = (TypeError, ValueError, RecursionError)
+
+
+def leaves(value: Json) -> list[Leaf]:
+    """Every string and number in `value`, at any depth. Keys are not values."""
+    found: list[Leaf] = []
+    pending = [value]
+    for item in pending:
+        kind = type(item)
+        if kind is str or kind is int or kind is float:
+            found.append(item)
+        elif kind is dict:
+            pending.extend(item.values())
+        elif kind is list or kind is tuple:
+            pending.extend(item)
+    return found
+
+
+def same_number(expected: float, given: Json) -> bool:
+    """Whether `given` is that number, in any spelling, allowing for floating-point error."""
+    if isinstance(given, bool) or not isinstance(given, int | float | str):
+        return False
+    try:
+        return math.isclose(expected, float(given), rel_tol=1e-12, abs_tol=1e-9)
+    except (ValueError, OverflowError):
+        return False
+
+
+def states(text: str, fact: Leaf) -> bool:
+    """Whether free text holds a fact: a number by its value, anything else as whole words."""
+    if not isinstance(fact, str):
+        return any(same_number(fact, found.replace(",", "")) for found in _NUMBER.findall(text))
+    words, text = " ".join(fact.casefold().split()), " ".join(text.casefold().split())
+    at = text.find(words)
+    while at >= 0:
+        end = at + len(words)
+        if not _joins(text[at - 1 : at], words[:1]) and not _joins(words[-1:], text[end : end + 1]):
+            return True
+        at = text.find(words, at + 1)
+    return False
+
+
+def _joins(left: str, right: str) -> bool:
+    """Whether two characters belong to one word. Scripts written without spaces never do."""
+    pair = left + right
+    return len(pair) == 2 and pair.isalnum() and max(pair) < "\u0e00"

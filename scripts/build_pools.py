@@ -1,0 +1,37 @@
+"""Rebuild complexmcp/servers/pools.json with Faker. This changes every world and every digest."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from faker import Faker
+
+TARGET = Path(__file__).parent.parent / "complexmcp" / "servers" / "pools.json"
+
+
+def pool(make: Callable[[], str], size: int) -> list[str]:
+    """Entries none of which is part of another."""
+    kept: dict[str, str] = {}
+    while len(kept) < size:
+        entry = make()
+        folded = entry.casefold()
+        if not any(folded in other or other in folded for other in kept):
+            kept[folded] = entry
+    return list(kept.values())
+
+
+def main() -> None:
+    fake = Faker("en_US")
+    fake.seed_instance(0)
+    pools = {
+        "people": pool(lambda: f"{fake.first_name()} {fake.last_name()}", 599),
+        "companies": pool(lambda: f"{fake.last_name()} {fake.company_suffix()}", 307),
+        "cities": pool(fake.city, 211),
+        "streets": pool(fake.street_address, 211),
+        "sentences": pool(lambda: f"{fake.catch_phrase()}.", 211),
+    }
+    TARGET.write_text(json.dumps(pools, separators=(",", ":")) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""The bundled catalogue: one company's servers, and recipes for tasks across them."""
+
+from pathlib import Path
+
+# The wheel carries the scenarios inside this package; a checkout has them beside it.
+_PACKAGED = Path(__file__).parent / "scenarios"
+SCENARIOS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent / "scenarios"

@@ -1,0 +1,1 @@
+"""Task recipes, grouped by the line of work that they belong to."""

@@ -1,0 +1,33 @@
+"""The company's employees, whom records on every server refer to."""
+
+from typing import Annotated, Literal, get_args
+
+from complexmcp.authoring import Record, Row, table
+
+Team = Literal["engineering", "support", "sales", "finance", "operations", "marketing"]
+EmployeeId = Annotated[str, "An employee's id, such as EMP-123456."]
+
+TEAMS: tuple[Team, ...] = get_args(Team)
+
+
+class Employee(Record):
+    employee_id: str
+    name: str
+    email: str
+    team: Team
+
+
+def email_of(name: str, domain: str) -> str:
+    return f"{'.'.join(name.lower().split())}@{domain}.example"
+
+
+@table("EMP", size=36)
+def employees(row: Row) -> Employee:
+    name = row.distinct(row.pools.people)
+    team = TEAMS[row.index % len(TEAMS)]
+    return Employee(employee_id=row.id, name=name, email=email_of(name, "company"), team=team)
+
+
+def someone_in(team: Team, row: Row) -> Employee:
+    """A member of that team, by the row's luck."""
+    return row.other(employees, TEAMS.index(team) + len(TEAMS) * row.below(6))

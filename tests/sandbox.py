@@ -1,0 +1,39 @@
+"""Calls the catalogue's tools on one world, with no clock and no faults."""
+
+import json
+
+import pytest
+
+from complexmcp.authoring import ToolError
+from complexmcp.servers.world import World
+from complexmcp.tasks.catalogue import installed, seeded_world
+
+
+class Sandbox:
+    def __init__(self, seed=0):
+        self.world = World(seeded_world(seed))
+
+    def __getitem__(self, table):
+        return self.world[table]
+
+    def first(self, table, where=bool):
+        return next(row for row in self.world[table] if where(row))
+
+    def call(self, name, /, **arguments):
+        tool = installed().toolbox.get(name)
+        return json.loads(tool.run(self.world, tool.validate(json.dumps(arguments))))
+
+    def attempt(self, name, /, **arguments):
+        """The reply, or None if the tool refuses."""
+        try:
+            return self.call(name, **arguments)
+        except ToolError:
+            return None
+
+    def refusal(self, name, /, **arguments):
+        """The error with which the tool refuses. It must have changed nothing."""
+        writes = len(self.world.journal)
+        with pytest.raises(ToolError) as refused:
+            self.call(name, **arguments)
+        assert len(self.world.journal) == writes
+        return refused.value

@@ -1,0 +1,87 @@
+"""What must hold of every tool and recipe in the catalogue."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+
+from complexmcp.tasks.catalogue import installed
+from complexmcp.values import leaves
+from tests.sandbox import Sandbox
+
+CATALOGUE = installed()
+TOOLS = CATALOGUE.toolbox.tools
+ID = re.compile(r"[A-Z]{2,5}-\d{6,7}")
+
+
+def required(tool):
+    return {name for name, needed in tool.parameters.items() if needed}
+
+
+def test_every_tool_has_a_description_of_its_own():
+    assert len({tool.summary for tool in TOOLS.values()}) == len(TOOLS)
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_a_tool_has_object_schemas_and_partners_that_fit_it(name):
+    tool = TOOLS[name]
+    for schema in (tool.input_schema, tool.output_schema):
+        jsonschema.Draft202012Validator.check_schema(schema)
+        assert schema["type"] == "object"
+    if tool.traits.writes and not tool.owner.standalone:
+        read_back = TOOLS[tool.traits.read_back]
+        assert not read_back.traits.writes
+        assert required(read_back) <= required(tool)
+    if tool.declared.fallback_for:
+        original = TOOLS[tool.declared.fallback_for]
+        assert original.server != tool.server
+        assert original.parameters == tool.parameters
+        assert set(original.output_schema["properties"]) <= set(tool.output_schema["properties"])
+    if tool.declared.batch_of:
+        assert TOOLS[tool.declared.batch_of].server == tool.server
+
+
+@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
+def test_a_description_gives_away_no_tool_and_no_id_that_must_be_found(recipe):
+    for seed in range(200):
+        task = CATALOGUE.task(recipe, seed)
+        found = {value for step in task.steps for value in step.yields if ID.fullmatch(str(value))}
+        assert not [name for name in (*task.tools, *found) if name in task.description], seed
+
+
+@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
+def test_every_id_in_a_golden_call_is_in_the_description_or_comes_from_a_reply(recipe):
+    for seed in range(30):
+        task = CATALOGUE.task(recipe, seed)
+        for step in task.steps:
+            handed = [each.value for edge in task.edges_into[step.id] for each in edge.passed]
+            known = f"{task.description} {handed}"
+            assert all(key in known for key in ID.findall(step.arguments_json)), (seed, step)
+
+
+@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
+def test_golden_replies_fit_their_schemas_and_each_write_shows_in_its_read_back(recipe):
+    for seed in range(15):
+        sandbox = Sandbox(seed)
+        for step in CATALOGUE.task(recipe, seed).steps:
+            read_back = TOOLS.get(step.traits.read_back)
+            shared = {
+                k: v for k, v in step.arguments.items() if read_back and k in required(read_back)
+            }
+            before = read_back and sandbox.attempt(read_back.name, **shared)
+            reply = sandbox.call(step.tool, **step.arguments)
+            assert reply == json.loads(step.reply_json)
+            jsonschema.Draft202012Validator(TOOLS[step.tool].output_schema).validate(reply)
+            if read_back:
+                after = sandbox.attempt(read_back.name, **shared)
+                assert after != before, (seed, step)
+                assert set(step.yields) <= set(leaves(after)), (seed, step)
+            for fallback in step.fallbacks:
+                assert reply.items() <= sandbox.call(fallback, **step.arguments).items()
+
+
+@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
+def test_no_one_answer_is_right_on_many_seeds(recipe):
+    answers = [json.dumps(CATALOGUE.task(recipe, seed).expected_answer) for seed in range(50)]
+    assert max(map(answers.count, answers)) <= 2
