@@ -1,0 +1,1 @@
+"""The reporting database: SQL over a snapshot of the ERP and the staff list."""

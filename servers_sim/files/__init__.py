@@ -1,0 +1,1 @@
+"""The application host's filesystem. It is all records: no tool touches a real file."""
