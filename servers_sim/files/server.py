@@ -13,7 +13,7 @@ from complexmcp.authoring import Cursor, Limit, Page, Record, SimServer, ToolErr
 from servers_sim.files.disk import Kind, Node, nodes
 
 MAX_FILE_CHARS = 20_000
-MAX_COMPARED_LINES = 200
+MAX_COMPARED_LINES = 100
 MAX_PATH_CHARS = 300
 
 _Path = Annotated[str, Field(max_length=MAX_PATH_CHARS)]
