@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from complexmcp.values import Json, canonical
 
+Status: TypeAlias = Literal["done", "blocked", "refused"]
 EndedBy: TypeAlias = Literal[
     "answer",
     "call_limit",
@@ -34,6 +35,9 @@ class Traits:
     """The shortest gap between polls that the tool advises."""
     read_back: str | None = None
     """The read that shows whether this write happened."""
+
+
+_NO_TRAITS = Traits()
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +74,14 @@ class Call:
     """The kind of fault that touched the call, whether or not it spoiled it."""
     fault_hit: bool = False
     delivered: bool = False
-    """False if the agent had stopped waiting when the reply came."""
+    gave_up_s: float | None = None
+    """When the agent stopped waiting for the reply, if it did."""
     request: Json = None
     """The arguments as the server took them: validated, and under their names before any drift."""
     reply_json: str | None = None
     """The true reply before any drift, if the tool did its work."""
     changes: tuple[Change, ...] = ()
-    traits: Traits = Traits()
+    traits: Traits = _NO_TRAITS
 
     @property
     def arguments(self) -> Json:
@@ -141,7 +146,7 @@ class End:
     at_s: float
     order: int
     ended_by: EndedBy
-    status: str | None = None
+    status: Status | None = None
     answer_json: str = "null"
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 Json: TypeAlias = Any
 Leaf: TypeAlias = str | int | float
 """A value that can be told apart in a reply. Booleans and nulls say too little to count."""
+
+MAX_DEPTH = 50
 
 _NUMBER = re.compile(
     r"(?<![\w.])(?<!\w-)-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\d|-\d)", re.A
@@ -33,9 +35,7 @@ def _plain(value: object) -> Json:
 
 
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
-"""The one JSON spelling of a value. Raises one of `NOT_JSON` if it has none."""
-
-NOT_JSON = (TypeError, ValueError, RecursionError)
+"""The one JSON spelling of a value."""
 
 
 def leaves(value: Json) -> list[Leaf]:
@@ -81,3 +81,39 @@ def _joins(left: str, right: str) -> bool:
     """Whether two characters belong to one word. Scripts written without spaces never do."""
     pair = left + right
     return len(pair) == 2 and pair.isalnum() and max(pair) < "\u0e00"
+
+
+def snapshot(value: object, max_chars: int) -> str:
+    """An agent's value as canonical JSON, or a ValueError that says why it cannot be taken."""
+    try:
+        text = canonical(value)
+    except TypeError as error:
+        raise ValueError(f"not JSON ({error})") from None
+    except RecursionError:
+        raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
+    if len(text) > max_chars:
+        raise ValueError(f"longer than {max_chars:,} characters")
+    if text.count("[") + text.count("{") > MAX_DEPTH and _too_deep(json.loads(text)):
+        raise ValueError(f"nested more than {MAX_DEPTH} deep")
+    return text
+
+
+def _too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [each for each in level if isinstance(each, dict | list)]
+        level = [
+            item for each in nested for item in (each.values() if type(each) is dict else each)
+        ]
+    return bool(nested)
+
+
+def pair_up(expected: list[Json], given: list[Json], equal: Callable[[Json, Json], bool]) -> bool:
+    """Whether each expected item has a given one of its own, in any order."""
+    left = list(given)
+    for wanted in expected:
+        place = next((at for at, item in enumerate(left) if equal(wanted, item)), None)
+        if place is None:
+            return False
+        del left[place]
+    return True

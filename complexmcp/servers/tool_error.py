@@ -9,3 +9,7 @@ class ToolError(Exception):
         self.status = status
         self.message = message
         self.retry_after_s = retry_after_s
+
+
+def unknown_tool(name: str) -> ToolError:
+    return ToolError(404, f"Unknown tool '{name}'. List the tools to see which there are now.")

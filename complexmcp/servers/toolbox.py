@@ -18,7 +18,7 @@ class Toolbox:
                 raise ScenarioError(f'two servers are named "{server.name}"')
             for tool in tools_of(server):
                 self._add(tool)
-        self.distractors = tuple(
+        self.distractors = dict.fromkeys(
             name
             for name, tool in self.tools.items()
             if not tool.owner.standalone and not tool.declared.diagnostic
@@ -29,6 +29,12 @@ class Toolbox:
         if name not in self.tools:
             raise ScenarioError(f'no tool is named "{name}"; {did_you_mean(name, self.tools)}')
         return self.tools[name]
+
+    def with_partners(self, name: str) -> list[str]:
+        """A tool, with its fallbacks, its batch forms and its read-back."""
+        read_back = self.get(name).traits.read_back
+        stand_ins = [*self.fallbacks.get(name, ()), *self.batches.get(name, ())]
+        return [name, *stand_ins, *([read_back] if read_back else [])]
 
     def _add(self, tool: Tool) -> None:
         if self.tools.setdefault(tool.name, tool) is not tool:

@@ -14,6 +14,7 @@ from complexmcp.servers import schemas
 from complexmcp.servers.server import Declaration, SimServer
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.world import World
+from complexmcp.trace import Traits
 from complexmcp.values import Json
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -28,7 +29,7 @@ class Tool:
         self.server = owner.name
         self.name = method.__name__ if owner.standalone else f"{owner.name}_{method.__name__}"
         self.declared: Declaration = method.declaration  # type: ignore[attr-defined]
-        self.traits = self.declared.traits
+        self.traits: Traits = self.declared.traits
         self.per_minute = self.declared.per_minute or owner.per_minute
         self.summary = " ".join((method.__doc__ or "").split())
         if not _PORTABLE_NAME.fullmatch(self.name):
@@ -81,10 +82,13 @@ class Tool:
         return to_json(reply).decode()
 
     def _explain(self, error: ErrorDetails, shown_as: Mapping[str, str]) -> str:
+        if error["type"] == "json_invalid":
+            return "they hold text that is not valid Unicode, or a number that is too long"
         if not error["loc"]:
             return "they must be a JSON object"
         first, *rest = map(str, error["loc"])
-        where = ".".join([shown_as.get(first, first), *rest])[:80]
+        first = shown_as.get(first, first)
+        where = ".".join([first, *rest])[:80]
         if error["type"] == "extra_forbidden" and not rest:
             names = [shown_as.get(name, name) for name in self.parameters]
             advice = did_you_mean(first, names) if names else "this tool takes none"

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
-from complexmcp.values import Json, same_number
+from complexmcp.values import Json, pair_up, same_number
 
 Kind: TypeAlias = Literal["id", "text", "number", "date", "boolean"]
-
-MAX_ANSWER_CHARS = 100_000
 
 
 def _same_text(expected: str, given: Json) -> bool:
@@ -70,13 +68,7 @@ class AnswerField:
             return False
         if self.ordered:
             return all(map(equal, self.expected, given))
-        left = list(given)
-        for wanted in self.expected:
-            place = next((at for at, item in enumerate(left) if equal(wanted, item)), None)
-            if place is None:
-                return False
-            del left[place]
-        return True
+        return pair_up(self.expected, given, equal)
 
 
 def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

@@ -41,6 +41,7 @@ class Plan:
         self._fields: list[AnswerField] = []
         self._answer: dict[str, Expression] = {}
         self._used: list[Ref] = []
+        self._offered: list[str] = []
         self._conditions: tuple[Ref, ...] = ()
         self._follows: tuple[str, ...] = ()
 
@@ -74,6 +75,10 @@ class Plan:
         self._used += [ref for each in lifted.values() for ref in each.sources()]
         return Ref(step, lambda: json.loads(reply_json))
 
+    def offer(self, *tool_names: str) -> None:
+        """List the tools of every branch, so that the list does not tell which one is right."""
+        self._offered += tool_names
+
     @contextmanager
     def when(self, condition: Expression) -> Iterator[Json]:
         """Give a value to branch on. Each call in the block gets a control edge from its source."""
@@ -103,11 +108,8 @@ class Plan:
         if not list(lift(self._answer).sources()):
             raise LookupError("no field of the answer comes from a reply")
         steps = tuple(map(self._step, self._calls))
-        names = [
-            name
-            for step in steps
-            for name in (step.tool, *step.fallbacks, *step.batches, step.traits.read_back)
-        ]
+        needed = [*(step.tool for step in steps), *self._offered]
+        names = [name for each in needed for name in self._toolbox.with_partners(each)]
         texts = [t for call in self._calls for a in call.arguments.values() for t in a.texts()]
         asked = ", ".join(each.describe() for each in self._fields)
         return Task(
@@ -116,7 +118,7 @@ class Plan:
             steps=steps,
             edges=tuple(find_edges(self._calls, self._used, self.world.seeded)),
             answer_fields=tuple(self._fields),
-            tools=tuple(filter(None, dict.fromkeys(names))),
+            tools=tuple(sorted({*names})),
             free_texts={text.value: text.facts for text in texts if text.free},
             embedded=tuple(dict.fromkeys(ref.value for ref in self._used if ref.in_text)),
             script=Script({c.id: lift(c.arguments) for c in self._calls}, lift(self._answer)),

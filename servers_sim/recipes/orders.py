@@ -16,6 +16,7 @@ def order_status(plan: Plan) -> str:
     order_id = placed.largest("placed_on")["order_id"]
     order = plan.call("erp_get_order", order_id=order_id)
     tracking_number = None
+    plan.offer("logistics_track_order")
     with plan.when(order["status"]) as status:
         if status == "shipped":
             parcel = plan.call("logistics_track_order", order_id=order_id)

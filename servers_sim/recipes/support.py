@@ -36,6 +36,7 @@ def sla_escalation(plan: Plan) -> str:
     sla = plan.call("support_get_sla_policy", tier=customer["tier"], priority=ticket["priority"])
     allowed, contact_id = sla["resolve_within_days"], sla["escalation_contact_id"]
     overdue = derive(lambda age, days: age > days, ticket["age_days"], allowed)
+    plan.offer("support_escalate_ticket", "support_reply_to_ticket")
     with plan.when(overdue) as is_overdue:
         if is_overdue:
             plan.call("support_escalate_ticket", ticket_id=ticket_id, assignee_id=contact_id)

@@ -1,0 +1,87 @@
+"""The interface between an agent and the sandbox."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeAlias, get_args
+
+from complexmcp.errors import did_you_mean
+from complexmcp.tool_spec import ToolListChange, ToolResult, ToolSpec
+from complexmcp.trace import Status
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSolution:
+    """An agent's last word. `answer` is a dict, or text that holds one JSON object."""
+
+    answer: Any = None
+    status: Status = "done"
+
+    def __post_init__(self) -> None:
+        if self.status not in get_args(Status):
+            advice = did_you_mean(str(self.status), get_args(Status))
+            raise ValueError(f"unknown status {self.status!r}; {advice}")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What an agent says that it spent."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+
+
+class DynamicToolRegistry(ABC):
+    """An agent's only door to the world. The tools behind it can change while the agent works."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def list_tools(self) -> list[ToolSpec]:
+        """The tools that are listed now, in an order that tells nothing."""
+
+    @abstractmethod
+    def search(self, query: str, k: int = 10) -> list[ToolSpec]:
+        """Up to `k` listed tools that share words with the query, best first by BM25."""
+
+    @abstractmethod
+    async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+        """Call a tool. Every failure is returned, an unknown tool too: this does not raise."""
+
+    @abstractmethod
+    def subscribe(self, callback: Callable[[ToolListChange], object]) -> Callable[[], None]:
+        """Hear of announced changes to the list. Returns a function that unsubscribes."""
+
+    @abstractmethod
+    def record_usage(
+        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float = 0.0
+    ) -> None:
+        """Add to the tokens and cost that the episode reports."""
+
+    @property
+    @abstractmethod
+    def now(self) -> float:
+        """Simulated seconds since the episode began."""
+
+    @property
+    @abstractmethod
+    def random(self) -> Random:
+        """A seeded generator, for the agent's own jitter."""
+
+
+class AgentUnderTest(ABC):
+    """Subclass this, and write `solve_task` in plain asyncio. A new agent is made per episode."""
+
+    can_sleep: bool = True
+    """Set it to False on the class to be offered a `clock_wait` tool under `wait_tool: auto`."""
+
+    def __init__(self, tool_registry: DynamicToolRegistry) -> None:
+        self.tools = tool_registry
+
+    @abstractmethod
+    async def solve_task(self, task_description: str) -> TaskSolution: ...
+
+
+AgentFactory: TypeAlias = Callable[[DynamicToolRegistry], AgentUnderTest]

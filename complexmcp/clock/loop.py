@@ -1,0 +1,153 @@
+"""An asyncio event loop that jumps the SimPy clock wherever an ordinary loop would sleep."""
+
+import asyncio
+import math
+import selectors
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, Literal, TypeAlias
+
+from complexmcp.clock.sim_clock import TICKS_PER_S, Clock
+from complexmcp.clock.watchdog import foreign_threads_exist
+
+Ready: TypeAlias = list[tuple[selectors.SelectorKey, int]]
+
+STALL_GRACE_S = 1.0
+"""How long, in real time, a thread that the loop does not know of has to wake it."""
+
+_NEVER_S = 1e300
+_WIND_DOWN_ROUNDS = 100
+
+
+class _Selector(selectors.DefaultSelector):
+    """Hands the loop's waits to `wait`, and keeps the real thing as `poll`."""
+
+    wait: Callable[[float | None], Ready]
+    poll = selectors.DefaultSelector.select
+
+    def select(self, timeout: float | None = None) -> Ready:
+        return self.wait(timeout)
+
+
+class _DaemonThreads(Executor):
+    """The standard pool joins its threads at exit, so one stuck agent would hang the program."""
+
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(job(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Its timers are SimPy events, so they cost no wall time and wake in a fixed order.
+
+    `before_jump` runs once every task waits, and says whether it did anything. `halt` is told when
+    time has run out or nothing more can happen.
+    """
+
+    _ready: deque[asyncio.Handle]
+
+    def __init__(
+        self,
+        clock: Clock,
+        limit_s: float,
+        before_jump: Callable[[], bool],
+        halt: Callable[[Literal["time_limit", "stalled"]], None],
+    ) -> None:
+        self._clock = clock
+        self._limit = round(limit_s * TICKS_PER_S)
+        self._before_jump = before_jump
+        self._halt = halt
+        self._jobs = 0
+        self._io = _Selector()
+        self._io.wait = self._wait
+        super().__init__(self._io)
+        self._registered = self._io.get_map()
+
+    def time(self) -> float:
+        return self._clock.now_s
+
+    def call_at(  # type: ignore[override]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> asyncio.TimerHandle:
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        if when < _NEVER_S:
+            self._clock.later(when - self.time(), self._ready.append, timer)
+        return timer
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Any, func: Callable[..., Any], *args: Any
+    ) -> asyncio.Future[Any]:
+        job = super().run_in_executor(executor or _DaemonThreads(), func, *args)
+        self._jobs += 1
+        job.add_done_callback(self._job_done)
+        return job
+
+    def stop_from_outside(self) -> None:
+        with suppress(RuntimeError):  # It may have closed meanwhile.
+            self.call_soon_threadsafe(self.stop)
+
+    def wind_down(self) -> None:
+        """Cancel what still runs, give it a few rounds on a stopped clock to tidy up, and close."""
+        if tasks := asyncio.all_tasks(self):
+            self.set_exception_handler(lambda *_: None)
+            for task in tasks:
+                task.cancel()
+            for _ in range(_WIND_DOWN_ROUNDS):
+                if not self._ready:
+                    break
+                self.stop()
+                with suppress(SystemExit):
+                    self.run_forever()
+        self.close()
+
+    def _job_done(self, _job: asyncio.Future[Any]) -> None:
+        self._jobs -= 1
+
+    def _wait(self, timeout: float | None) -> Ready:
+        # The loop's own wake-up socket is always registered; anything more is the agent's I/O.
+        has_sockets = len(self._registered) > 1
+        if timeout == 0:
+            return self._io.poll(0) if has_sockets else []
+        if self._jobs:
+            # The clock stands still, so that the trace does not depend on how long the job takes.
+            return self._io.poll(None)
+        if self._before_jump():
+            return []
+        due = self._clock.peek()
+        if has_sockets:
+            # A jump would fire the client's own timeout before its reply could come.
+            real_s = (min(due, self._limit) - self._clock.now) / TICKS_PER_S
+            if ready := self._io.poll(min(real_s, 86_400)):
+                return ready
+        elif due == math.inf:
+            if ready := self._io.poll(STALL_GRACE_S if foreign_threads_exist() else 0):
+                return ready
+            self._halt("stalled")
+            return []
+        self._jump(due)
+        return []
+
+    def _jump(self, due: float) -> None:
+        if due <= self._limit:
+            self._clock.next_instant()
+            return
+        if self._clock.now < self._limit:
+            self._clock.run(until=self._limit)
+        self._halt("time_limit")

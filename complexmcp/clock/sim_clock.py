@@ -1,0 +1,33 @@
+"""The SimPy environment that holds an episode's time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import simpy
+
+TICKS_PER_S = 1_000_000
+
+
+class Clock(simpy.Environment):
+    """Counts whole microseconds, so that 0.1 + 0.2 is the same instant as 0.3.
+
+    Events due at one instant happen in the order in which they were scheduled.
+    """
+
+    @property
+    def now_s(self) -> float:
+        return self.now / TICKS_PER_S
+
+    def sleep(self, seconds: float) -> simpy.Timeout:
+        """An event that far ahead. Any positive delay moves the clock, however short it is."""
+        ticks = max(1, round(seconds * TICKS_PER_S)) if seconds > 0 else 0
+        return simpy.Timeout(self, ticks)
+
+    def later(self, seconds: float, callback: Callable[[Any], None], argument: object) -> None:
+        self.sleep(seconds).callbacks.append(lambda _: callback(argument))
+
+    def next_instant(self) -> None:
+        """Go to the next event, and run every event that is due then."""
+        self.step()
+        while self.peek() == self.now:
+            self.step()

@@ -1,0 +1,83 @@
+"""Runs a job on another thread, so that the caller can outlive one that spins or blocks.
+
+The other thread also gives an episode its own event loop where one is already running (Jupyter).
+"""
+
+import contextvars
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+_THREAD_NAME = "complexmcp-episode"
+_INTERRUPTS = 3
+_INTERRUPT_WAIT_S = 0.05
+
+
+class Interrupted(BaseException):
+    """Raised inside a job that has overrun."""
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.results: SimpleQueue[BaseException | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name=_THREAD_NAME, daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        try:
+            while job := self.jobs.get():
+                try:
+                    job()
+                    self.results.put(None)
+                except BaseException as error:
+                    self.results.put(error)
+                del job
+        except Interrupted:
+            return
+
+    def retire(self) -> None:
+        """Interrupt the job. One that blocks in C is left behind, and stops when it returns."""
+        self.jobs.put(None)
+        for _ in range(_INTERRUPTS):
+            self.thread.join(_INTERRUPT_WAIT_S)
+            if not self.thread.is_alive():
+                return
+            ident = ctypes.c_ulong(self.thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Interrupted))
+
+
+_idle: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def run_watched(job: Callable[[], None], wall_s: float, abandon: Callable[[], None]) -> None:
+    """Run `job`, and raise what it raises.
+
+    If it overruns, or the caller is interrupted, `abandon` is called and the job is interrupted.
+    """
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    context = contextvars.copy_context()
+    worker.jobs.put(lambda: context.run(job))
+    try:
+        error = worker.results.get(timeout=wall_s)
+    except BaseException as stopped:
+        abandon()
+        worker.retire()
+        if not isinstance(stopped, Empty):
+            raise
+    else:
+        _idle.append(worker)
+        if error:
+            raise error
+
+
+def foreign_threads_exist() -> bool:
+    main = threading.main_thread()
+    return any(each is not main and each.name != _THREAD_NAME for each in threading.enumerate())

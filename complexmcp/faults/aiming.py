@@ -1,0 +1,86 @@
+"""A scenario's rules, matched against the catalogue once for all its episodes."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from complexmcp.errors import ScenarioError, did_you_mean
+from complexmcp.faults.exchange import Exchange
+from complexmcp.faults.fault import Fault
+from complexmcp.scenario.rule import Rule
+from complexmcp.seeds import draw
+from complexmcp.servers.toolbox import Toolbox
+from complexmcp.servers.tools import Tool
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Aim:
+    fault: Fault
+    rank: int
+    tools: dict[str, Tool]
+    servers: frozenset[str]
+    key: str
+    """What its luck is keyed by. Its rate and the other rules play no part in it."""
+
+    def fires(self, seed: int, exchange: Exchange) -> bool:
+        name, fault = exchange.tool.name, self.fault
+        if not fault.watches(name, self.tools):
+            return False
+        if fault.rate is None:
+            return exchange.nth in (fault.calls or ())
+        return draw(seed, self.key, name, exchange.nth) < fault.rate
+
+
+def aim(rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str]) -> tuple[Aim, ...]:
+    aims = []
+    twins: Counter[str] = Counter()
+    for rank, rule in enumerate(rules):
+        assert isinstance(rule, Fault)
+        try:
+            tools = _select(rule, toolbox)
+            _check_trigger(rule, [each for each in rules if each is not rule], tables)
+        except ScenarioError as error:
+            raise ScenarioError(f"faults[{rank}]{error}") from None
+        key = f"{rule.kind} {rule.tools} {rule.servers} {getattr(rule, 'change', '')}"
+        twins[key] += rule.rate is not None
+        servers = frozenset(tool.server for tool in tools.values())
+        aims.append(Aim(rule, rank, tools, servers, f"{key} {twins[key]}"))
+    return tuple(aims)
+
+
+def _select(fault: Fault, toolbox: Toolbox) -> dict[str, Tool]:
+    names = _matching("tools", fault.tools, toolbox.tools)
+    servers = _matching("servers", fault.servers, toolbox.servers)
+    chosen = [
+        tool for name, tool in toolbox.tools.items() if name in names and tool.server in servers
+    ]
+    if not chosen:
+        raise ScenarioError(": none of those tools is on those servers")
+    if touched := {tool.name: tool for tool in chosen if fault.can_touch(tool)}:
+        return touched
+    others = [name for name, tool in toolbox.tools.items() if fault.can_touch(tool)]
+    advice = did_you_mean(chosen[0].name, others)
+    raise ScenarioError(f": {fault.kind} cannot touch any of the selected tools; {advice}")
+
+
+def _matching(key: str, globs: Sequence[str] | None, names: Collection[str]) -> set[str]:
+    found = set() if globs else set(names)
+    for glob in globs or ():
+        matched = [name for name in names if fnmatchcase(name, glob)]
+        if not matched:
+            prefixes = {f"{name.partition('_')[0]}_*" for name in names if "_" in name}
+            advice = did_you_mean(glob, [*names, *prefixes])
+            raise ScenarioError(f'.{key}: "{glob}" matches nothing; {advice}')
+        found.update(matched)
+    return found
+
+
+def _check_trigger(rule: Rule, others: Sequence[Rule], tables: Collection[str]) -> None:
+    head, _, glob = (rule.after or "").partition(":")
+    if head == "write":
+        _matching("after", [glob.strip() or "*"], tables)
+    elif head and all(other.kind != head for other in others):
+        raise ScenarioError(
+            f".after: no other rule is of kind {head}, so this one would never fire"
+        )

@@ -1,0 +1,97 @@
+"""What a kind of fault can do, and the spell in which it does it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from complexmcp.faults.exchange import Exchange
+from complexmcp.scenario.rule import Rule
+from complexmcp.servers.health import Ailment, State
+from complexmcp.servers.tools import Tool
+
+if TYPE_CHECKING:
+    from complexmcp.faults.injector import Injector
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    """How faults make a tool look in the list just now."""
+
+    removed_by: Spell | None = None
+    added: bool = False
+    drifts: tuple[str, ...] = ()
+    per_minute: int | None = None
+
+
+class Fault(Rule):
+    """A rule with its behaviour. A kind overrides the few hooks that it needs."""
+
+    lasts: ClassVar[bool] = False
+    """If true, a call that sets it off starts a spell of `for_s`. If not, it alone is hit."""
+    disrupts: ClassVar[bool] = False
+    """Whether its spells change the tool list or a schema, which an agent must adapt to."""
+    offers: ClassVar[bool] = False
+    """Whether its spells list tools that the episode did not start with."""
+    fails_server: ClassVar[bool] = False
+    """Whether monitoring takes it for a server's failure."""
+
+    def can_touch(self, tool: Tool) -> bool:
+        return True
+
+    @property
+    def trigger(self) -> str | None:
+        """What it waits for, if anything."""
+        return self.after
+
+    @property
+    def announces(self) -> bool:
+        """Whether subscribers hear when a spell begins and ends."""
+        return False
+
+    @property
+    def server_state(self) -> State | None:
+        """The health that a spell puts a server in. One aimed at some tools only degrades it."""
+        return None
+
+    def reach(self, tool: Tool, selected: dict[str, Tool]) -> list[str]:
+        """The tools that a spell covers when a call to `tool` starts it."""
+        return [tool.name]
+
+    def watches(self, name: str, selected: dict[str, Tool]) -> bool:
+        """Whether a call to that tool can set it off."""
+        return name in selected
+
+    def alter(self, appearance: Appearance, spell: Spell) -> Appearance:
+        """How a covered tool is listed."""
+        return appearance
+
+    def meet(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
+        """Act on a call that has reached its server, and that no other fault has spoiled."""
+
+
+@dataclass(eq=False, slots=True)
+class Spell:
+    """A stretch of time in which a fault is in force on some tools."""
+
+    fault: Fault
+    rank: int
+    """Its rule's place in the scenario. Earlier rules get at a call first."""
+    tools: dict[str, Tool]
+    until_s: float = math.inf
+    started_by: Exchange | None = None
+    ailment: Ailment | None = None
+    memory: dict[Any, Any] = field(default_factory=dict)
+    """The fault's own notes, since rules are frozen and shared."""
+
+    def surprises(self, tool: str, in_force: bool, batch: int) -> bool:
+        """Whether a call that this spell's beginning or end broke could not have known better.
+
+        That holds for the first one, and those sent with it, if the change was not announced.
+        """
+        return not self.fault.announces and self.memory.setdefault((tool, in_force), batch) == batch
+
+    def time_left_s(self, now_s: float) -> int | None:
+        """In whole seconds, as a Retry-After header gives it."""
+        return None if self.until_s == math.inf else math.ceil(round(self.until_s - now_s, 6))

@@ -1,0 +1,79 @@
+"""Okapi BM25 over the listed tools' names, descriptions and argument names."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from complexmcp.servers.tools import Tool
+
+_K1, _B = 1.2, 0.75
+_STOP_WORDS = frozenset(
+    [
+        "a",
+        "an",
+        "and",
+        "are",
+        "as",
+        "at",
+        "be",
+        "by",
+        "for",
+        "from",
+        "has",
+        "have",
+        "i",
+        "in",
+        "is",
+        "it",
+        "its",
+        "me",
+        "my",
+        "of",
+        "on",
+        "or",
+        "our",
+        "so",
+        "that",
+        "the",
+        "their",
+        "this",
+        "to",
+        "was",
+        "we",
+        "what",
+        "which",
+        "with",
+        "you",
+    ]
+)
+
+
+def terms(text: str) -> list[str]:
+    """Lower-case words, without plural endings."""
+    words = [word for word in re.findall(r"[^\W_]+", text.casefold()) if word not in _STOP_WORDS]
+    return [re.sub(r"(?<=..)ies$", "y", word).removesuffix("s") or word for word in words]
+
+
+@lru_cache(maxsize=8192)
+def _document(tool: Tool) -> tuple[Counter[str], int]:
+    """The name counts twice. Hints are left out: they are much the same for every tool."""
+    words = terms(" ".join([tool.name, tool.name, tool.summary, *tool.parameters]))
+    return Counter(words), len(words)
+
+
+def best_matches(tools: Sequence[Tool], query: str, k: int) -> list[Tool]:
+    """A tool whose name is the query comes first. Ties keep the listing's order."""
+    documents = [_document(tool) for tool in tools]
+    mean_length = sum(length for _, length in documents) / max(1, len(tools))
+    scores = [math.inf if tool.name == query else 0.0 for tool in tools]
+    for term in dict.fromkeys(terms(query)):
+        holders = [at for at, (counts, _) in enumerate(documents) if term in counts]
+        rarity = math.log(1 + (len(tools) - len(holders) + 0.5) / (len(holders) + 0.5))
+        for at in holders:
+            counts, length = documents[at]
+            damping = _K1 * (1 - _B + _B * length / mean_length)
+            scores[at] += rarity * counts[term] * (_K1 + 1) / (counts[term] + damping)
+    ranked = sorted((at for at, score in enumerate(scores) if score), key=lambda at: -scores[at])
+    return [tools[at] for at in ranked[: max(0, k)]]

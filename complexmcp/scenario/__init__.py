@@ -1,0 +1,1 @@
+"""Scenarios: their models, and reading them from files."""
