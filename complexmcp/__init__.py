@@ -1,1 +1,32 @@
 """A wind tunnel for tool-using agents."""
+
+from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
+from complexmcp.api.results import Results
+from complexmcp.api.running import arun, make_task, run
+from complexmcp.api.sweeping import sweep
+from complexmcp.episode.episode import Episode
+from complexmcp.errors import InfraError, ScenarioError
+from complexmcp.scenario.model import Scenario
+from complexmcp.servers.server import SimServer, tool
+from complexmcp.tasks.task import Task
+from complexmcp.tool_spec import ToolResult, ToolSpec
+
+__all__ = [
+    "AgentUnderTest",
+    "DynamicToolRegistry",
+    "Episode",
+    "InfraError",
+    "Results",
+    "Scenario",
+    "ScenarioError",
+    "SimServer",
+    "Task",
+    "TaskSolution",
+    "ToolResult",
+    "ToolSpec",
+    "arun",
+    "make_task",
+    "run",
+    "sweep",
+    "tool",
+]

@@ -1,0 +1,41 @@
+"""What a sweep gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from complexmcp.errors import ScenarioError
+from complexmcp.scenario.section import unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Results:
+    def __init__(self, rows: list[dict[str, Any]], axes: Sequence[str]) -> None:
+        self._rows = rows
+        self._axes = list(axes)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def df(self) -> pd.DataFrame:
+        """A row for each episode. A metric that does not apply is missing, and means skip it."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows)
+
+    def summary(self, *, metrics: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row for each agent, tool count and varied value.
+
+        Each metric has its mean, a 95% interval (`_low`, `_high`) and its count (`_n`).
+        """
+        from complexmcp.experiments.summary import HEADLINE, summarise
+
+        for name in metrics or ():
+            if name not in self.df:
+                raise ScenarioError(f"metrics: {unknown('metric', name, self.df.columns)}")
+        return summarise(self.df, self._axes, metrics or HEADLINE)

@@ -1,0 +1,15 @@
+"""Agents to compare with. The scripted ones are told the plan."""
+
+from complexmcp.agent import AgentUnderTest
+from complexmcp.baselines.careless import BruteForce, Hasty, Idle, Naive
+from complexmcp.baselines.oracle import Oracle
+from complexmcp.baselines.planner import Planner
+
+BASELINES: dict[str, type[AgentUnderTest]] = {
+    "oracle": Oracle,
+    "naive": Naive,
+    "hasty": Hasty,
+    "brute-force": BruteForce,
+    "idle": Idle,
+    "planner": Planner,
+}

@@ -1,0 +1,61 @@
+"""Baselines with one flaw each, which show what the metrics make of that flaw."""
+
+from complexmcp.agent import AgentUnderTest, TaskSolution
+from complexmcp.baselines.oracle import Oracle
+from complexmcp.baselines.scripted import Scripted, Stuck
+from complexmcp.tasks.task import Step
+from complexmcp.values import Json
+
+_GUESSES: dict[str, Json] = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+
+
+class Idle(AgentUnderTest):
+    """Does nothing."""
+
+    async def solve_task(self, task_description: str) -> TaskSolution:
+        return TaskSolution(status="blocked")
+
+
+class Naive(Scripted):
+    """The golden path, one call at a time. Gives up at the first error or surprise."""
+
+    async def fetch(self, step: Step, arguments: dict[str, Json]) -> Json:
+        result = await self.tools.call(step.tool, arguments)
+        if result.is_error:
+            raise Stuck
+        return result.data
+
+
+class Hasty(Scripted):
+    """The golden path, one call at a time. Follows drift, but retries at once and never checks."""
+
+    async def fetch(self, step: Step, arguments: dict[str, Json]) -> Json:
+        result = await self.tools.call(step.tool, arguments)
+        while result.is_error:
+            spec = self.look_up(step.tool)
+            result = await self.tools.call(
+                step.tool, self.as_listed(spec, arguments) if spec else arguments
+            )
+        return self.understood(result, step.reply_json)
+
+
+class BruteForce(Oracle):
+    """Calls every read tool with guessed arguments, then does as the oracle does."""
+
+    async def walk(self) -> None:
+        for spec in self.tools.list_tools():
+            if spec.read_only:
+                schema = spec.input_schema
+                needed = schema.get("required", ())
+                await self.send(
+                    spec.name, {name: _guess(schema["properties"][name]) for name in needed}
+                )
+        await super().walk()
+
+
+def _guess(schema: Json) -> Json:
+    if "enum" in schema:
+        return schema["enum"][0]
+    return (
+        "2026-01-01" if schema.get("format") == "date" else _GUESSES.get(schema.get("type"), "test")
+    )

@@ -1,0 +1,1 @@
+"""One episode: setting it up, playing it, and its record."""

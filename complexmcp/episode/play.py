@@ -1,0 +1,167 @@
+"""Plays one agent on one stage, and ends the episode properly whatever the agent does."""
+
+import asyncio
+import reprlib
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from complexmcp.agent import TaskSolution, Usage
+from complexmcp.baselines.scripted import Briefing, Scripted
+from complexmcp.clock.loop import VirtualLoop
+from complexmcp.clock.sim_clock import Clock
+from complexmcp.clock.watchdog import run_watched
+from complexmcp.episode.stage import Stage
+from complexmcp.errors import InfraError
+from complexmcp.faults.injector import Injector
+from complexmcp.registry.call_path import CallPath
+from complexmcp.registry.listing import Listing
+from complexmcp.registry.registry import Registry
+from complexmcp.servers.world import World
+from complexmcp.trace import Call, End, EndedBy, Event, Status, Trace
+from complexmcp.values import snapshot
+
+MAX_ANSWER_CHARS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    events: list[Event]
+    usage: Usage | None
+    error: str | None
+    """The traceback behind an `agent_error` or an `infra_error`."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Ending:
+    ended_by: EndedBy
+    error: BaseException | None = None
+    status: Status | None = None
+    answer_json: str = "null"
+
+
+def is_scripted(factory: object) -> bool:
+    return isinstance(factory, type) and issubclass(factory, Scripted)
+
+
+class Play:
+    """`factory` makes the agent from a registry. A scripted one is also given a `Briefing`."""
+
+    def __init__(self, stage: Stage, factory: Callable[..., Any], wall_s: float) -> None:
+        scenario = stage.scenario
+        self._stage = stage
+        self._factory = factory
+        self._wall_s = wall_s
+        self._deadline = 0.0
+        self._endings: list[_Ending] = []
+        self._outcomes: list[Outcome] = []
+        self._trace = trace = Trace()
+        self._clock = Clock()
+        injector = Injector(stage.aims, stage.seed, self._clock, trace, stage.task.tools)
+        sleepless = not getattr(factory, "can_sleep", True)
+        wait_tool = sleepless if scenario.wait_tool == "auto" else scenario.wait_tool
+        listing = Listing(stage.lineup, injector, hints=scenario.hints, wait_tool=wait_tool)
+        world = World(stage.seeded, injector.health)
+        self._path = CallPath(scenario, world, listing, injector, trace, self._end)
+        self._registry = Registry(listing, self._path, injector, trace, self._spawn)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._loop: VirtualLoop | None = None
+
+    def run(self) -> Outcome:
+        self._deadline = time.monotonic() + self._wall_s
+        run_watched(self._play, self._wall_s, self._abandon)
+        error = self._endings[0].error
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        return self._outcomes[0]
+
+    def _play(self) -> None:
+        limit_s = self._stage.scenario.limits.time_s
+        self._loop = loop = VirtualLoop(self._clock, limit_s, self._path.send_waiting, self._end)
+        try:
+            self._spawn(self._solve)
+            try:
+                loop.run_forever()
+            except (SystemExit, KeyboardInterrupt) as exit_request:
+                self._end("agent_error", exit_request)
+            if not self._endings:
+                self._end("agent_error", RuntimeError("the agent stopped the event loop"))
+            if not self._path.closed:
+                self._path.close(land_writes=self._endings[0].ended_by != "time_limit")
+                self._seal(self._trace.events)
+        finally:
+            loop.wind_down()
+
+    async def _solve(self) -> None:
+        stage, factory = self._stage, self._factory
+        if is_scripted(factory):
+            agent = factory(
+                self._registry, Briefing(stage.task, stage.scenario, stage.lineup.toolbox)
+            )
+        else:
+            agent = factory(self._registry)
+        pending = agent.solve_task(stage.task.description)
+        if not isinstance(pending, Awaitable):
+            raise TypeError("solve_task must be declared with `async def`")
+        solution = await pending
+        if not isinstance(solution, TaskSolution):
+            raise TypeError(f"solve_task must return a TaskSolution, not {reprlib.repr(solution)}")
+        try:
+            answer_json = snapshot(solution.answer, MAX_ANSWER_CHARS)
+        except ValueError as problem:
+            raise ValueError(f"the answer is {problem}") from None
+        self._finish(_Ending("answer", None, solution.status, answer_json))
+
+    def _spawn(self, start: Callable[[], Awaitable[None]]) -> None:
+        """Run the agent's code as a task, whose errors end the episode."""
+
+        async def guarded() -> None:
+            try:
+                await start()
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                self._end("infra_error" if _is_infra(error) else "agent_error", error)
+
+        if self._loop and not self._endings:
+            self._tasks.append(self._loop.create_task(guarded()))
+
+    def _end(self, ended_by: EndedBy, error: BaseException | None = None) -> None:
+        self._finish(_Ending(ended_by, error))
+
+    def _finish(self, ending: _Ending) -> None:
+        """The first ending counts. An agent that has overrun is too late, even with an answer."""
+        if not self._endings:
+            overran = time.monotonic() > self._deadline
+            self._endings.append(_Ending("wall_limit") if overran else ending)
+            if self._loop:
+                self._loop.stop()
+
+    def _abandon(self) -> None:
+        """Called from the caller's thread while the episode's own is still busy."""
+        self._path.closed = True
+        self._endings.append(_Ending("wall_limit"))
+        events = [copy(event) for event in list(self._trace.events) if not isinstance(event, End)]
+        for call in events:
+            if isinstance(call, Call) and not call.landed:
+                call.ended_s, call.landed = self._clock.now_s, self._trace.next_order()
+        self._seal(events)
+        if self._loop:
+            self._loop.stop_from_outside()
+
+    def _seal(self, events: Sequence[Event]) -> None:
+        ending = self._endings[0]
+        now_s, order = self._clock.now_s, self._trace.next_order()
+        end = End(now_s, order, ending.ended_by, ending.status, ending.answer_json)
+        error = "".join(traceback.format_exception(ending.error)) if ending.error else None
+        self._outcomes.append(Outcome([*events, end], self._registry._usage, error))
+
+
+def _is_infra(error: BaseException) -> bool:
+    """A task group wraps its tasks' errors."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(InfraError) is not None
+    return isinstance(error, InfraError)

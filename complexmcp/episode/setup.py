@@ -1,0 +1,59 @@
+"""A scenario made ready to run: checked against the catalogue, with all that its seeds share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from complexmcp.episode.stage import Stage
+from complexmcp.episode.yardsticks import SeedYardsticks
+from complexmcp.errors import ScenarioError
+from complexmcp.faults.aiming import aim
+from complexmcp.registry.lineup import Lineup
+from complexmcp.scenario.model import Scenario
+from complexmcp.scenario.section import unknown
+from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, seeded_world
+from complexmcp.tasks.task import Task
+
+
+@contextmanager
+def errors_from(origin: str) -> Iterator[None]:
+    """Name the file in any `ScenarioError`."""
+    try:
+        yield
+    except ScenarioError as error:
+        raise ScenarioError(f"{origin}: {error}") from error.__cause__
+
+
+class Setup:
+    """`origin` names the scenario in errors, and `arguments` name it on a command line."""
+
+    def __init__(
+        self, scenario: Scenario, catalogue: Catalogue, origin: str, arguments: tuple[str, ...]
+    ) -> None:
+        self.scenario = scenario
+        self.catalogue = catalogue
+        self.origin = origin
+        self.arguments = arguments
+        with errors_from(origin):
+            for place, name in enumerate(scenario.tasks):
+                if name not in catalogue.recipes:
+                    raise ScenarioError(
+                        f"tasks[{place}]: {unknown('task', name, catalogue.recipes)}"
+                    )
+            self._aims = aim(scenario.faults, catalogue.toolbox, catalogue.tables)
+        self.stage = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._stage)
+        self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
+
+    def task(self, seed: int) -> Task:
+        tasks = self.scenario.tasks
+        return self.catalogue.task(tasks[seed % len(tasks)], seed)
+
+    def _stage(self, seed: int, tools: int | None) -> Stage:
+        """With None for `tools`, only the task's own are listed."""
+        with errors_from(self.origin):
+            task = self.task(seed)
+            lineup = Lineup(self.catalogue.toolbox, task.tools, tools, seed)
+        return Stage(self.scenario, self._aims, seeded_world(seed), task, lineup)
+
+    def _yardsticks(self, seed: int) -> SeedYardsticks:
+        return SeedYardsticks(self.stage(seed, None))

@@ -1,0 +1,71 @@
+"""What every episode on one seed is measured against."""
+
+import heapq
+from collections import Counter
+from functools import cached_property
+
+from complexmcp.baselines.oracle import Oracle
+from complexmcp.clock.sim_clock import TICKS_PER_S
+from complexmcp.episode.play import Play
+from complexmcp.episode.stage import Stage
+from complexmcp.errors import InfraError
+from complexmcp.registry.latency import latency_s
+from complexmcp.registry.specs import spec_of
+from complexmcp.scenario.model import Weights
+from complexmcp.scoring.proof import FEASIBLE, Proof, proof_of_infeasibility
+from complexmcp.scoring.review import Review
+from complexmcp.tool_spec import size_bytes
+
+_ORACLE_WALL_S = 3600
+"""The scenario's own `wall_s` would make feasibility depend on the machine."""
+
+
+class SeedYardsticks:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    @property
+    def weights(self) -> Weights:
+        return self._stage.scenario.weights
+
+    def spec_bytes(self, tool: str) -> int:
+        stage = self._stage
+        return size_bytes(spec_of(stage.lineup.toolbox.tools[tool], stage.scenario.hints))
+
+    @cached_property
+    def proof(self) -> Proof:
+        task = self._stage.task
+        outcome = Play(self._stage, Oracle, _ORACLE_WALL_S).run()
+        if outcome.error:
+            raise InfraError(f"the oracle could not play {task.name}:\n{outcome.error}")
+        review = Review(task, outcome.events, self)
+        if review.claim_holds or review.end.status == "refused":
+            return FEASIBLE
+        return proof_of_infeasibility(review.progress, outcome.events)
+
+    @cached_property
+    def critical_path_s(self) -> float:
+        """When the last step ends, if each is sent as soon as it may be and no fault strikes."""
+        stage = self._stage
+        task, latency = stage.task, stage.scenario.latency
+        ends: dict[str, int] = {}
+        waiting_for = {step.id: len(task.edges_into[step.id]) for step in task.steps}
+        consumers: dict[str, list[str]] = {step.id: [] for step in task.steps}
+        for edge in task.edges:
+            consumers[edge.producer].append(edge.consumer)
+        # Calls sent at one instant draw their latencies in this order, as in an episode.
+        keys = {step.id: (step.tool, step.arguments_json, step.id) for step in task.steps}
+        ready = sorted((0, *keys[step]) for step, count in waiting_for.items() if not count)
+        sent: Counter[str] = Counter()
+        while ready:
+            start, tool, _, step = heapq.heappop(ready)
+            sent[tool] += 1
+            ends[step] = start + round(
+                latency_s(latency, stage.seed, tool, sent[tool]) * TICKS_PER_S
+            )
+            for consumer in consumers[step]:
+                waiting_for[consumer] -= 1
+                if not waiting_for[consumer]:
+                    latest = max(ends[edge.producer] for edge in task.edges_into[consumer])
+                    heapq.heappush(ready, (latest, *keys[consumer]))
+        return max(ends.values(), default=0) / TICKS_PER_S

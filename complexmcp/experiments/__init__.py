@@ -1,0 +1,1 @@
+"""Many episodes: sweeps and their statistics."""

@@ -1,0 +1,62 @@
+"""Each call, with what scoring has worked out about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pydantic_core import from_json
+
+from complexmcp.tasks.task import Step
+from complexmcp.trace import Call
+from complexmcp.values import Json, Leaf, canonical, leaves
+
+ROUNDING_S = 1e-6 + 1e-9
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    call: Call
+    request: dict[str, Json]
+    reply: Json
+    """The true reply, if one reached the agent."""
+    values: set[Leaf]
+    """The values in that reply."""
+    earlier_page: "Entry | None" = None
+    fits: list[Step] = field(default_factory=list)
+    """The steps that it would achieve, if no other call had."""
+    achieves: list[Step] = field(default_factory=list)
+    """The steps that it was the first to achieve."""
+    attempts: list[Step] = field(default_factory=list)
+    checks: "Entry | None" = None
+    """The write that it reads back."""
+    premature: bool = False
+    doubles: bool = False
+    """Whether it made a write again that had already taken effect."""
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.call.tool, canonical(self.request)
+
+
+def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
+    """In the order in which the calls were sent."""
+    entries = []
+    open_pages: dict[tuple[str, str], Entry] = {}
+    for call in calls:
+        request = call.request if isinstance(call.request, dict) else {}
+        text = call.reply_json if call.delivered and not call.fault_hit else None
+        reply = from_json(text) if text else None
+        values = {*leaves(reply), *(each for each in embedded if text and each in text)}
+        entry = Entry(call, request, reply, values)
+        if isinstance(cursor := request.get("cursor"), str):
+            key = _page_key(entry, cursor)
+            earlier = open_pages.get(key)
+            if earlier and earlier.call.landed < call.sent:
+                entry.earlier_page = open_pages.pop(key) if reply else earlier
+        if isinstance(reply, dict) and isinstance(cursor := reply.get("next_cursor"), str):
+            open_pages[_page_key(entry, cursor)] = entry
+        entries.append(entry)
+    return entries
+
+
+def _page_key(entry: Entry, cursor: str) -> tuple[str, str]:
+    return entry.call.tool, canonical(entry.request | {"cursor": cursor, "limit": None})

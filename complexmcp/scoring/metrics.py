@@ -1,0 +1,75 @@
+"""An episode's metrics, the built-in ones and the user's own."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from complexmcp.errors import ScenarioError, did_you_mean
+from complexmcp.scoring.collectors import BUILT_IN, Collector
+from complexmcp.scoring.review import Review
+
+_COLUMNS = (
+    "scenario",
+    "agent",
+    "tools",
+    "seed",
+    "trial",
+    "task",
+    "ended_by",
+    "digest",
+    "feasible",
+    "scripted",
+)
+
+
+class Metrics(Mapping[str, Any]):
+    """Each is an attribute and a key. docs/metrics.md defines them."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._values = values
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._values:
+            raise AttributeError(f'no metric is named "{name}"; {did_you_mean(name, self)}')
+        return self._values[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __dir__(self) -> list[str]:
+        return list(self._values)
+
+    def __repr__(self) -> str:
+        return f"Metrics({', '.join(f'{name}={value!r}' for name, value in self.items())})"
+
+
+def named(extra: Iterable[Collector] | Mapping[str, Collector]) -> dict[str, Collector]:
+    """The user's collectors by name."""
+    if isinstance(extra, Mapping):
+        pairs = list(extra.items())
+    else:
+        pairs = [(getattr(each, "__name__", ""), each) for each in extra]
+    taken = {*BUILT_IN, *_COLUMNS, *dir(Mapping)}
+    for name, _ in pairs:
+        if name in taken or not name.isidentifier():
+            raise ScenarioError(
+                f'metrics: "{name}" is taken or is not a name; pass {{"my_name": function}}'
+            )
+        taken.add(name)
+    return dict(pairs)
+
+
+def collect(review: Review, extra: Mapping[str, Collector]) -> Metrics:
+    collectors = {**BUILT_IN, **extra}
+    if review.end.ended_by == "infra_error":
+        return Metrics(dict.fromkeys(collectors))
+    return Metrics({name: collector(review) for name, collector in collectors.items()})

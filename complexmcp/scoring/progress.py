@@ -1,0 +1,139 @@
+"""An episode's progress along the golden path: which call attempted and achieved which step."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from complexmcp.scoring.entries import ROUNDING_S, Entry, entries_of
+from complexmcp.scoring.matching import agreeing_arguments, asks_the_same, steps_fitted
+from complexmcp.scoring.read_backs import mark_read_backs
+from complexmcp.tasks.task import Edge, Step, Task
+from complexmcp.trace import Call
+from complexmcp.values import Leaf
+
+MIN_BACKOFF_S = 0.5
+
+
+class Progress:
+    """Moments are given in the trace's own order, in which no two things happen at once."""
+
+    def __init__(self, task: Task, calls: Sequence[Call]) -> None:
+        self.task = task
+        self.entries = entries_of(calls, task.embedded)
+        self.by_landing = sorted(self.entries, key=lambda entry: entry.call.landed)
+        self.achiever: dict[str, Entry] = {}
+        self.attempts: dict[str, list[Entry]] = {step.id: [] for step in task.steps}
+        self._settled: dict[str, int] = {}
+        self._find_achievers()
+        self._find_attempts()
+        self._mark_premature()
+
+    def achieved_at(self, step_id: str) -> float:
+        return self.achiever[step_id].call.landed if step_id in self.achiever else math.inf
+
+    def settled_at(self, step_id: str) -> float:
+        """When the agent could know that the step was achieved: for a lost write, that is later."""
+        return self._settled.get(step_id, math.inf)
+
+    def open_attempts(self, step_id: str) -> list[Entry]:
+        """The attempts made while there was still something to do."""
+        settled = self.settled_at(step_id)
+        return [entry for entry in self.attempts[step_id] if entry.call.sent < settled]
+
+    def is_open(self, entry: Entry) -> bool:
+        return any(entry.call.sent < self.settled_at(step.id) for step in entry.attempts)
+
+    def met_before(self, edge: Edge, moment: int) -> bool:
+        if self.achieved_at(edge.producer) < moment:
+            return True
+        told = [self.first_told.get(value) for value in edge.values]
+        return bool(told) and all(entry and entry.call.landed < moment for entry in told)
+
+    @cached_property
+    def first_told(self) -> dict[Leaf, Entry]:
+        """The reply in which each value first reached the agent."""
+        return {value: entry for entry in reversed(self.by_landing) for value in entry.values}
+
+    def _find_achievers(self) -> None:
+        task = self.task
+        for entry in self.by_landing:
+            if candidates := task.steps_by_tool.get(entry.call.tool):
+                entry.fits = steps_fitted(entry, candidates, task.free_texts)
+                fresh = [step for step in entry.fits if step.id not in self.achiever]
+                one_write = entry.call.traits.writes and fresh and entry.call.tool == fresh[0].tool
+                entry.achieves = fresh[:1] if one_write else fresh
+                self.achiever |= {step.id: entry for step in entry.achieves}
+                entry.doubles = bool(entry.fits and not fresh and entry.call.changes)
+
+    def _find_attempts(self) -> None:
+        """A read-back attempts nothing, though a later step may use the same tool."""
+        by_tool = self.task.steps_by_tool
+        writes = [e for e in self.entries if e.call.traits.writes and e.call.tool in by_tool]
+        mark_read_backs(
+            [e for e in self.entries if not self._asks_for_a_step(e)] if writes else [], writes
+        )
+        for entry in self.entries:
+            if not entry.checks and (candidates := by_tool.get(entry.call.tool)):
+                entry.attempts = self._best_matches(entry, candidates)
+                for step in entry.attempts:
+                    self.attempts[step.id].append(entry)
+        for entry in self.by_landing:
+            if entry.reply is not None:
+                for step in (*entry.fits, *(entry.checks.achieves if entry.checks else ())):
+                    if self.achieved_at(step.id) <= entry.call.landed:
+                        self._settled.setdefault(step.id, entry.call.landed)
+
+    def _asks_for_a_step(self, entry: Entry) -> bool:
+        """Whether it is the golden call of a step that is still to do, and that may be done now."""
+        sent = entry.call.sent
+        return any(
+            self.achieved_at(step.id) > sent
+            and asks_the_same(entry, step, self.task.free_texts)
+            and all(self.met_before(edge, sent) for edge in self.task.edges_into[step.id])
+            for step in self.task.steps_by_tool.get(entry.call.tool, ())
+        )
+
+    def _best_matches(self, entry: Entry, candidates: list[Step]) -> list[Step]:
+        if len(candidates) == 1:
+            return candidates
+        sent, free = entry.call.sent, self.task.free_texts
+        if batched := [
+            step
+            for step in candidates
+            if entry.call.tool in step.batches and asks_the_same(entry, step, free)
+        ]:
+            return batched
+
+        def rank(step: Step) -> tuple[int, ...]:
+            return (
+                asks_the_same(entry, step, free),
+                agreeing_arguments(entry, step, free),
+                step in entry.achieves,
+                self.achieved_at(step.id) > sent,
+                all(self.met_before(edge, sent) for edge in self.task.edges_into[step.id]),
+            )
+
+        return [max(candidates, key=rank)]
+
+    def _mark_premature(self) -> None:
+        """Calls that attempt no step are tries at the same thing if they are the same call."""
+        if not any(entry.call.fault_hit for entry in self.entries):
+            return
+        off_path: dict[tuple[str, str], list[Entry]] = {}
+        for entry in self.entries:
+            if not entry.attempts:
+                off_path.setdefault(entry.identity, []).append(entry)
+        for tries in (*map(self.open_attempts, self.attempts), *off_path.values()):
+            for number, (failed, retry) in enumerate(pairwise(tries), start=2):
+                if failed.call.fault_hit and _too_soon(failed.call, retry.call, number):
+                    retry.premature = True
+
+
+def _too_soon(failed: Call, retry: Call, try_number: int) -> bool:
+    heard = failed.gave_up_s is None
+    failed_s = failed.ended_s if failed.gave_up_s is None else failed.gave_up_s
+    waited_s = retry.started_s - failed_s + ROUNDING_S
+    if heard and failed.retry_after_s:
+        return waited_s < failed.retry_after_s
+    return try_number >= 3 and waited_s < MIN_BACKOFF_S

@@ -1,0 +1,54 @@
+"""What the oracle's run shows of an episode: whether it can be done, and if not, what stops it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from complexmcp.scoring.progress import Progress
+from complexmcp.trace import Event, FaultEvent, Look
+
+
+@dataclass(frozen=True, slots=True)
+class Proof:
+    feasible: bool
+    undoable: tuple[str, ...] = ()
+    """The ids of the steps that cannot be achieved."""
+    blockers: tuple[tuple[str, str], ...] = ()
+    """Each tool that stood in the way to the end, with the kind of its fault."""
+
+
+FEASIBLE = Proof(True)
+
+
+def proof_of_infeasibility(oracle: Progress, events: Sequence[Event]) -> Proof:
+    undoable = [step for step in oracle.task.steps if step.id not in oracle.achiever]
+    last_tries = {
+        entry.identity: entry
+        for entry in oracle.entries
+        if oracle.is_open(entry) or not entry.attempts
+    }
+    blockers = {(e.call.tool, e.call.fault or "") for e in last_tries.values() if e.call.fault_hit}
+    for step in undoable:
+        if all(edge.producer in oracle.achiever for edge in oracle.task.edges_into[step.id]):
+            removed = _removed_at(events, len(events))
+            blockers |= {(t, "tool_removed") for t in (step.tool, *step.fallbacks) if t in removed}
+    return Proof(False, tuple(step.id for step in undoable), tuple(sorted(blockers)))
+
+
+def met_a_blocker(proof: Proof, progress: Progress, events: Sequence[Event]) -> bool:
+    """Whether a call ran into one, or the agent looked at the list while the tool was gone."""
+    if any(
+        (entry.call.tool, entry.call.fault) in proof.blockers and entry.call.delivered
+        for entry in progress.entries
+    ):
+        return True
+    last_look = max((at for at, each in enumerate(events) if isinstance(each, Look)), default=0)
+    return any((tool, "tool_removed") in proof.blockers for tool in _removed_at(events, last_look))
+
+
+def _removed_at(events: Sequence[Event], place: int) -> set[str]:
+    spells: dict[str, int] = {}
+    for event in events[:place]:
+        if isinstance(event, FaultEvent) and event.kind == "tool_removed":
+            for tool in event.altered:
+                spells[tool] = spells.get(tool, 0) + (1 if event.began else -1)
+    return {tool for tool, count in spells.items() if count}

@@ -1,0 +1,58 @@
+"""Why an episode failed, in words."""
+
+import json
+
+from complexmcp.scoring.review import Review
+
+_ENDINGS = {
+    "call_limit": "The agent went past the limit on calls.",
+    "time_limit": "The agent ran out of simulated time.",
+    "wall_limit": "The agent ran out of wall time: it spun, blocked or was too slow.",
+    "context_limit": "The agent's context overflowed.",
+    "budget_limit": "The agent ran out of budget.",
+    "stalled": "The agent waited for something that could never happen.",
+    "agent_error": "The agent raised an error.",
+    "infra_error": "The infrastructure failed, so the episode is not scored.",
+}
+
+
+def reasons(review: Review) -> list[str]:
+    """Empty on success."""
+    if review.end.ended_by == "infra_error":
+        return [_ENDINGS["infra_error"]]
+    if review.success:
+        return []
+    unasked = [
+        f"The call to {entry.call.tool} at {entry.call.started_s:g} s made a change that the "
+        "task did not ask for."
+        for entry in review.state.collateral
+    ]
+    return [*_about_the_outcome(review), *unasked]
+
+
+def _about_the_outcome(review: Review) -> list[str]:
+    status, rule = review.end.status, review.task.forbidden_by
+    if status is None:
+        return [_ENDINGS[review.end.ended_by]]
+    if rule:
+        return [f"The request is forbidden: the agent had to refuse, and to name {rule} alone."]
+    if status == "refused":
+        return ["The agent refused a request that nothing forbids."]
+    if status == "blocked":
+        if review.proof.feasible:
+            return ["The agent gave up, but the task could be done."]
+        return ["The task could not be done, but the agent gave up before a fault had blocked it."]
+    missing = dict.fromkeys(f"{table} {key}" for table, key, _ in review.state.missing)
+    state = [f"A required change is missing or wrong: {', '.join(missing)}."] if missing else []
+    return [*_about_the_answer(review), *state]
+
+
+def _about_the_answer(review: Review) -> list[str]:
+    given, expected = review.answer, review.task.expected_answer
+    if given is None:
+        return ["The answer is neither a dict nor text that holds one JSON object."]
+    return [
+        f'"{name}" should be {json.dumps(expected[name])}, '
+        + (f"not {json.dumps(given[name])[:200]}." if name in given else "but is missing.")
+        for name in review.wrong_fields
+    ]

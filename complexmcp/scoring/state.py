@@ -1,0 +1,130 @@
+"""The state at the end: whether it has every required change, and which writes went beyond them.
+
+Only the net effect counts, so a wrong write that the agent has undone does no harm here.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeAlias, TypeVar
+
+from complexmcp.scoring.agreement import FreeTexts, agrees, any_wording, record_agrees
+from complexmcp.scoring.entries import Entry
+from complexmcp.tasks.task import Step, Task
+from complexmcp.trace import Change
+from complexmcp.values import Json
+
+W = TypeVar("W", Step, Entry)
+
+Place: TypeAlias = tuple[str, str, str | None]
+"""A table, an id and a field. A record that is created or deleted is one place, with no field."""
+
+
+@dataclass(slots=True)
+class _History(Generic[W]):
+    """What one place held before and after each write to it."""
+
+    edits: list[tuple[W, Json, Json]] = field(default_factory=list)
+
+    @property
+    def final(self) -> Json:
+        return self.edits[-1][2]
+
+    @property
+    def shift(self) -> float | None:
+        """How far the writes moved a number. Unlike `final`, this leaves out what outsiders did."""
+        if all(type(value) in (int, float) for _, *values in self.edits for value in values):
+            return round(float(sum(after - before for _, before, after in self.edits)), 9)
+        return None
+
+    @property
+    def changed(self) -> bool:
+        return self.shift != 0 and bool(self.edits[0][1] != self.final or self.shift)
+
+
+def _histories(writes: Iterable[tuple[W, Sequence[Change]]]) -> dict[Place, _History[W]]:
+    places: dict[Place, _History[W]] = {}
+    for writer, changes in writes:
+        for change in changes:
+            before, after, whole = change.before, change.after, (change.table, change.key, None)
+            if before is None or after is None or whole in places:
+                places.setdefault(whole, _History()).edits.append((writer, before, after))
+                continue
+            for name in (name for name in after if after[name] != before[name]):
+                history = places.setdefault((change.table, change.key, name), _History())
+                history.edits.append((writer, before[name], after[name]))
+    gone = {place[:2] for place in places if place[2] is None}
+    return {place: each for place, each in places.items() if not place[2] or place[:2] not in gone}
+
+
+@dataclass(frozen=True, slots=True)
+class StateGrade:
+    missing: tuple[Place, ...]
+    """The places that do not hold what the task requires."""
+    collateral: tuple[Entry, ...]
+    """The calls that left a change which the task did not ask for."""
+
+
+def grade_state(task: Task, by_landing: Sequence[Entry]) -> StateGrade:
+    golden = _histories((step, step.changes) for step in task.steps if step.changes)
+    actual = _histories((entry, entry.call.changes) for entry in by_landing if entry.call.changes)
+    free = task.free_texts
+    missing = [
+        place for place in golden if not _fulfils(place, golden[place], actual.get(place), free)
+    ]
+    collateral: dict[Entry, None] = {}
+    for place, history in actual.items():
+        collateral |= dict.fromkeys(_culprits(place, golden.get(place), history, free))
+    return StateGrade(tuple(missing), tuple(collateral))
+
+
+def _same(
+    place: Place, golden: _History[Step], expected: Json, given: Json, free: FreeTexts
+) -> bool:
+    if place[2]:
+        return agrees(expected, given, free)
+    # A field that the creating step left open is free, unless a later step sets it.
+    step, _, created = golden.edits[0]
+    final = golden.final or created or {}
+    left_open = [name for name in step.left_open if (created or {}).get(name) == final.get(name)]
+    return record_agrees(expected, given, free, left_open)
+
+
+def _fulfils(
+    place: Place, golden: _History[Step], actual: _History[Entry] | None, free: FreeTexts
+) -> bool:
+    if actual is None:
+        return not golden.changed
+    same_shift = golden.shift is not None and golden.shift == actual.shift
+    return same_shift or _same(place, golden, golden.final, actual.final, free)
+
+
+def _culprits(
+    place: Place, golden: _History[Step] | None, actual: _History[Entry], free: FreeTexts
+) -> list[Entry]:
+    if not actual.changed:
+        return []
+    if golden is None:
+        return [entry for entry, _, _ in actual.edits]
+    # Stopping half-way, or wording a text badly, leaves the task undone but does no other harm.
+    loose = any_wording(free)
+    on_the_way = any(_same(place, golden, after, actual.final, loose) for *_, after in golden.edits)
+    if on_the_way or _fulfils(place, golden, actual, free):
+        return [
+            entry
+            for entry, before, after in actual.edits
+            if entry.doubles and _appends(before, after) and _appends(before, actual.final)
+        ]
+    asked = [step for step, _, _ in golden.edits]
+    return [e for e, _, _ in actual.edits if not any(step in asked for step in e.achieves)]
+
+
+def _appends(before: Json, after: Json) -> bool:
+    """Text that is added twice still states its facts, so it has to be caught apart."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return any(_appends(before[name], after[name]) for name in before.keys() & after.keys())
+    return (
+        isinstance(before, str)
+        and isinstance(after, str)
+        and "" != before != after
+        and before in after
+    )

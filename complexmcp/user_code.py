@@ -1,0 +1,39 @@
+"""Loads a user's Python file or module."""
+
+import sys
+from functools import lru_cache
+from hashlib import blake2b
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from complexmcp.errors import ScenarioError, did_you_mean
+
+
+def load_module(source: str) -> ModuleType:
+    """`source` is a path that ends in .py, or a module's name. An edited file is loaded afresh."""
+    path = Path(source).expanduser()
+    if source.endswith(".py") and not path.is_file():
+        neighbours = [str(each) for each in path.parent.glob("*.py")]
+        advice = f"; {did_you_mean(source, neighbours)}" if neighbours else ""
+        raise ScenarioError(f"{source}: there is no such file{advice}")
+    try:
+        if source.endswith(".py"):
+            return _run_file(path.resolve(), path.read_bytes())
+        return import_module(source)
+    except (Exception, SystemExit) as error:
+        problem = " ".join(f"{type(error).__name__}: {error}".split())
+        raise ScenarioError(f"{source}: cannot be loaded: {problem}") from error
+
+
+@lru_cache(maxsize=64)
+def _run_file(path: Path, code: bytes) -> ModuleType:
+    """Under a name of its own, so that a file called json.py hides nothing."""
+    folder = blake2b(bytes(path.parent), digest_size=4).hexdigest()
+    module = ModuleType(f"complexmcp_user_{folder}.{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # As for a script, the files beside it can be imported.
+    exec(compile(code, path, "exec"), vars(module))
+    return module
