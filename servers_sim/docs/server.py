@@ -145,8 +145,7 @@ class Docs(SimServer):
                 created_on=self.today,
                 idempotency_key=idempotency_key,
             ),
-            folder_id,
-            title,
+            folder_id,  # Not the title: an agent may word that as it likes.
         )
 
     @tool

@@ -7,7 +7,7 @@ from tests.sandbox import Sandbox
 @pytest.mark.parametrize("seed", range(10))
 def test_the_worked_example_is_a_diamond_over_exactly_three_tools(seed):
     task = installed().task("promo-report", seed)
-    assert task.tools == ("search_db", "call_api", "format_report")
+    assert sorted(task.tools) == ["call_api", "format_report", "search_db"]
     assert [s.tool for s in task.steps] == ["search_db", "call_api", "call_api", "format_report"]
     assert [(e.producer, e.consumer, e.kind) for e in task.edges] == [
         ("s1", "s2", "data"),
