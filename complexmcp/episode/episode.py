@@ -32,6 +32,8 @@ class Episode:
         assert isinstance(end, End)
         self.scenario = setup.scenario
         self.agent = entrant.label
+        self.scripted = entrant.scripted
+        """Whether the agent was told the plan."""
         self.seed = seed
         self.tools = tools
         self.task = setup.task(seed)

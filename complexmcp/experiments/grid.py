@@ -63,7 +63,7 @@ def row_of(point: Point, episode: Episode) -> dict[str, Any]:
         "task": episode.task.name,
         "ended_by": episode.ended_by,
         "digest": episode.digest,
-        "scripted": point.entrant.scripted,
+        "scripted": episode.scripted,
         "feasible": episode.feasible,
         **episode.metrics,
     }

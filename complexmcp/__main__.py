@@ -1,0 +1,3 @@
+from complexmcp.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The `complexmcp` command."""
+
+import sys
+
+import typer
+
+from complexmcp.cli.demo import demo
+from complexmcp.cli.listing import list_things
+from complexmcp.cli.run import run
+from complexmcp.cli.terminal import printable
+from complexmcp.errors import ScenarioError
+
+app = typer.Typer(
+    help="A wind tunnel for tool-using agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo)
+app.command()(run)
+app.command("list")(list_things)
+
+
+def main() -> None:
+    try:
+        app(prog_name="complexmcp")
+    except ScenarioError as error:
+        print(f"ScenarioError: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

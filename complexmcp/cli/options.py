@@ -1,0 +1,37 @@
+"""The options that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from complexmcp.api.scenarios import resolve_scenario, with_changes
+from complexmcp.episode.setup import Setup, errors_from
+from complexmcp.errors import ScenarioError
+from complexmcp.scenario.reading import parse_yaml
+
+ScenarioArgument = Annotated[
+    str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a scenario key, such as faults[0].rate=0.3."
+    ),
+]
+
+
+def setup_from(scenario: str, assignments: list[str] | None) -> Setup:
+    # As under `python -m`, an agent's module is looked for in the current folder too.
+    sys.path.append(str(Path.cwd()))
+    return with_changes(resolve_scenario(scenario), dict(map(assignment, assignments or ())))
+
+
+def assignment(text: str) -> tuple[str, object]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ScenarioError(f'--set: expected KEY=VALUE, not "{text}"')
+    with errors_from(f"--set {key}"):
+        return key.strip(), parse_yaml(value)
