@@ -1,5 +1,6 @@
 """From whatever names a scenario to a ready `Setup`."""
 
+import json
 import os
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,10 +10,16 @@ from typing import Any, TypeAlias
 from complexmcp.episode.setup import Setup, errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.scenario.model import Scenario, as_data
-from complexmcp.scenario.reading import from_data, overridden, parse_yaml, read_bytes
+from complexmcp.scenario.reading import (
+    MAX_FILE_BYTES,
+    from_data,
+    overridden,
+    parse_yaml,
+    read_bytes,
+)
 from complexmcp.scenario.section import unknown
 from complexmcp.tasks.catalogue import installed
-from complexmcp.values import canonical
+from complexmcp.values import canonical, snapshot
 
 ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 
@@ -27,9 +34,19 @@ def resolve_scenario(given: ScenarioLike) -> Setup:
         given = Path(given)
     if isinstance(given, os.PathLike):
         return _of_file(Path(given).expanduser())
+    if isinstance(given, dict) and (text := _as_plain_json(given)):
+        return _of_json(text)
     with errors_from("scenario"):
         scenario = from_data(parse_yaml(given) if isinstance(given, str) else given)
     return _of_model(scenario)
+
+
+def _as_plain_json(data: Mapping[str, Any]) -> str | None:
+    """A key to cache by, which spares a loop of `run` from validating one dict over and over."""
+    try:
+        return snapshot(data, MAX_FILE_BYTES)
+    except ValueError:
+        return None
 
 
 def with_changes(setup: Setup, changes: Mapping[str, Any]) -> Setup:
@@ -48,6 +65,13 @@ def with_changes(setup: Setup, changes: Mapping[str, Any]) -> Setup:
 def _of_model(scenario: Scenario) -> Setup:
     origin = "scenario" if scenario.name == "custom" else f"scenario {scenario.name}"
     return Setup(scenario, installed(), origin, (canonical(as_data(scenario)),))
+
+
+@lru_cache(maxsize=64)
+def _of_json(text: str) -> Setup:
+    with errors_from("scenario"):
+        scenario = from_data(json.loads(text))
+    return _of_model(scenario)
 
 
 @lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import selectors
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -23,11 +24,17 @@ _NEVER_S = 1e300
 _WIND_DOWN_ROUNDS = 100
 
 
-class _Selector(selectors.DefaultSelector):
+if sys.platform == "win32":
+    from selectors import SelectSelector as _SystemSelector
+else:
+    from selectors import PollSelector as _SystemSelector  # Unlike epoll, it is free to set up.
+
+
+class _Selector(_SystemSelector):
     """Hands the loop's waits to `wait`, and keeps the real thing as `poll`."""
 
     wait: Callable[[float | None], Ready]
-    poll = selectors.DefaultSelector.select
+    poll = _SystemSelector.select
 
     def select(self, timeout: float | None = None) -> Ready:
         return self.wait(timeout)
@@ -58,6 +65,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     """
 
     _ready: deque[asyncio.Handle]
+    _csock: object = None
 
     def __init__(
         self,
@@ -120,24 +128,39 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _job_done(self, _job: asyncio.Future[Any]) -> None:
         self._jobs -= 1
 
+    def _make_self_pipe(self) -> None:
+        """The sockets by which other threads wake the loop are put off until `_block`."""
+
+    def _close_self_pipe(self) -> None:
+        if self._csock:
+            super()._close_self_pipe()  # type: ignore[misc]
+
+    def _block(self, real_s: float | None) -> Ready:
+        """Really wait. Most episodes never do."""
+        if not self._csock:
+            super()._make_self_pipe()  # type: ignore[misc]
+            if self._ready:
+                self._write_to_self()  # type: ignore[attr-defined]
+        return self._io.poll(real_s)
+
     def _wait(self, timeout: float | None) -> Ready:
-        # The loop's own wake-up socket is always registered; anything more is the agent's I/O.
-        has_sockets = len(self._registered) > 1
+        # Anything beyond the loop's own wake-up socket is the agent's I/O.
+        has_sockets = len(self._registered) > bool(self._csock)
         if timeout == 0:
             return self._io.poll(0) if has_sockets else []
         if self._jobs:
             # The clock stands still, so that the trace does not depend on how long the job takes.
-            return self._io.poll(None)
+            return self._block(None)
         if self._before_jump():
             return []
         due = self._clock.peek()
         if has_sockets:
             # A jump would fire the client's own timeout before its reply could come.
             real_s = (min(due, self._limit) - self._clock.now) / TICKS_PER_S
-            if ready := self._io.poll(min(real_s, 86_400)):
+            if ready := self._block(min(real_s, 86_400)):
                 return ready
         elif due == math.inf:
-            if ready := self._io.poll(STALL_GRACE_S if foreign_threads_exist() else 0):
+            if ready := self._block(STALL_GRACE_S if foreign_threads_exist() else 0):
                 return ready
             self._halt("stalled")
             return []

@@ -52,14 +52,19 @@ class SeededRows(Generic[R]):
         self._table = source
         self._seeded = seeded
         self._built: dict[int, R | None] = {}
+        self._indexes: dict[str, int] = {}
         luck = Luck(seeded.seed, "ids", source.name)
         self._scale, self._shift, self._mask = (luck.between(1, _PRIME - 1) for _ in range(3))
 
     def id_at(self, index: int) -> str:
         number = (pow(index * self._scale + self._shift, 3, _PRIME) + self._mask) % _PRIME
-        return f"{self._table.prefix}-{number:06}"
+        key = f"{self._table.prefix}-{number:06}"
+        self._indexes[key] = index
+        return key
 
     def index_of(self, key: str) -> int | None:
+        if self._indexes.get(key, self._table.size) < self._table.size:
+            return self._indexes[key]
         digits = key[-6:]
         if not digits.isdecimal():
             return None
