@@ -32,7 +32,8 @@ def resolve_agent(given: AgentLike, label: str | None = None) -> Entrant:
         raise ScenarioError(f"agent: expected a name or a class, not {type(given).__name__}")
     named = given.func if isinstance(given, partial) else given
     name = getattr(named, "__name__", type(named).__name__)
-    where = _importable_as(getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>"))
+    module, qualified = getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>")
+    where = _importable_as(module, qualified, Path.cwd())
     return Entrant(label or name, given, where or f"YOUR_FILE.py:{name}")
 
 
@@ -40,7 +41,7 @@ def resolve_agents(given: Iterable[AgentLike] | Mapping[str, AgentLike]) -> list
     if isinstance(given, Mapping):
         entrants = [resolve_agent(agent, str(label)) for label, agent in given.items()]
     else:
-        several = [given] if isinstance(given, str) or callable(given) else given
+        several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         entrants = [resolve_agent(agent) for agent in several]
     labels = [each.label for each in entrants]
     if twice := [label for label in labels if labels.count(label) > 1]:
@@ -68,12 +69,12 @@ def _load(reference: str) -> AgentFactory:
 
 
 @lru_cache(maxsize=256)
-def _importable_as(module_name: str, qualified_name: str) -> str | None:
+def _importable_as(module_name: str, qualified_name: str, here: Path) -> str | None:
     """None for an agent that only this process has, such as one defined in a notebook."""
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if not file or not qualified_name.isidentifier():
         return None
     if getattr(sys.modules[module_name], "__package__", None):
         return f"{module_name}:{qualified_name}"
-    path, here = Path(file).resolve(), Path.cwd()
+    path = Path(file).resolve()
     return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{qualified_name}"

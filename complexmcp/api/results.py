@@ -35,7 +35,10 @@ class Results:
         """
         from complexmcp.experiments.summary import HEADLINE, summarise
 
-        for name in metrics or ():
+        names = [metrics] if isinstance(metrics, str) else metrics or HEADLINE
+        for name in names:
             if name not in self.df:
                 raise ScenarioError(f"metrics: {unknown('metric', name, self.df.columns)}")
-        return summarise(self.df, self._axes, metrics or HEADLINE)
+            if any(isinstance(row[name], str) for row in self._rows):
+                raise ScenarioError(f'metrics: "{name}" is text, so it has no mean')
+        return summarise(self.df, self._axes, names)

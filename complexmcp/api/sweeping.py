@@ -9,7 +9,7 @@ from complexmcp.api.results import Results
 from complexmcp.api.running import MetricsLike, whole_number
 from complexmcp.api.scenarios import ScenarioLike, resolve_scenario, with_changes
 from complexmcp.errors import ScenarioError
-from complexmcp.experiments.grid import Grid, Variant, row_of
+from complexmcp.experiments.grid import Grid, Variant, cell, row_of
 from complexmcp.scoring.metrics import named
 
 
@@ -35,10 +35,10 @@ def sweep(
     from rich.console import Console
     from rich.progress import track
 
-    setup, axes = (
-        resolve_scenario(scenario),
-        {key: list(each) for key, each in (vary or {}).items()},
-    )
+    setup = resolve_scenario(scenario)
+    axes = {key: _axis(key, values) for key, values in (vary or {}).items()}
+    if "tools" in axes and tools is not None:
+        raise ScenarioError("tools: give the counts in tools= or in vary=, not in both")
     combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     if not isinstance(seeds, Iterable):
         raise ScenarioError(f"seeds: expected the seeds themselves, such as range({seeds})")
@@ -52,8 +52,15 @@ def sweep(
         collectors=named(metrics),
     )
     if not len(grid):
-        raise ScenarioError("a sweep needs at least one agent, seed, tool count and trial")
+        raise ScenarioError("a sweep needs at least one agent, seed, tool count, trial and value")
     points = track(grid, "Episodes", len(grid), console=Console(stderr=True)) if progress else grid
     rows = [row_of(point, grid.run(point)) for point in points]
     sized = tools is not None or setup.scenario.tools is not None
     return Results(rows, ["agent", *(["tools"] if sized and "tools" not in axes else []), *axes])
+
+
+def _axis(key: str, values: object) -> list[Any]:
+    """A varied key's values, each once."""
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise ScenarioError(f"vary: {key}: expected a list of values, such as [{values!r}]")
+    return list({cell(value): value for value in values}.values())

@@ -2,14 +2,17 @@
 
 from complexmcp.api.sweeping import sweep
 from complexmcp.baselines import BASELINES
-from complexmcp.cli.options import JsonFlag, SetOption, setup_from
+from complexmcp.cli.options import JsonFlag, SetOption, assignment, setup_from
 from complexmcp.cli.summary_table import show_summary
+
+SEEDS = range(34)
 
 
 def demo(assignments: SetOption = None, as_json: JsonFlag = False) -> None:
     """Sweep the baselines over 10, 30 and 100 tools in the storm scenario."""
     scenario = setup_from("storm", assignments).scenario
+    tools = None if "tools" in dict(map(assignment, assignments or ())) else [10, 30, 100]
     results = sweep(
-        scenario, agents=list(BASELINES), tools=[10, 30, 100], seeds=range(34), progress=not as_json
+        scenario, agents=list(BASELINES), tools=tools, seeds=SEEDS, progress=not as_json
     )
     show_summary(results, as_json=as_json)

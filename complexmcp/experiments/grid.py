@@ -9,6 +9,7 @@ from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.episode import Episode, run_episode
 from complexmcp.episode.setup import Setup
 from complexmcp.scoring.collectors import Collector
+from complexmcp.values import canonical
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,11 @@ class Grid:
         return run_episode(setup, point.entrant, point.seed, point.tools, self.collectors)
 
 
+def cell(value: Any) -> Any:
+    """A varied value as a data frame can group by it: a list or a dict becomes JSON text."""
+    return canonical(value) if isinstance(value, Mapping | list | tuple) else value
+
+
 def row_of(point: Point, episode: Episode) -> dict[str, Any]:
     """An episode's line in the data frame."""
     return {
@@ -59,7 +65,7 @@ def row_of(point: Point, episode: Episode) -> dict[str, Any]:
         "tools": episode.tools,
         "seed": episode.seed,
         "trial": point.trial,
-        **point.variant.values,
+        **{key: cell(value) for key, value in point.variant.values.items()},
         "task": episode.task.name,
         "ended_by": episode.ended_by,
         "digest": episode.digest,

@@ -12,7 +12,8 @@ _RESAMPLES = 2000
 def wilson(successes: float, count: int) -> tuple[float, float]:
     centre = (successes + _Z**2 / 2) / (count + _Z**2)
     half = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4) / (count + _Z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
+    # Exact at the ends, where rounding could leave the rate outside its own interval.
+    return (centre - half if successes else 0.0), (centre + half if successes < count else 1.0)
 
 
 def bootstrap(values: NDArray[np.float64], seeds: NDArray[np.int64]) -> tuple[float, float]:
