@@ -1,0 +1,116 @@
+import json
+import shlex
+import sys
+from importlib import import_module
+
+import pytest
+
+from complexmcp.baselines import BASELINES
+from complexmcp.cli import main
+
+NOISY = """
+import complexmcp as cm
+
+class Noisy(cm.AgentUnderTest):
+    async def solve_task(self, task_description):
+        await self.tools.call("\\x1b[2J[/red]", {"a": "\\x9b\\x07"})
+        raise ValueError("\\x1b[2J[/red]")
+
+class Chatty(cm.AgentUnderTest):
+    async def solve_task(self, task_description):
+        print("thinking")
+        return cm.TaskSolution({"path": "x"})
+"""
+
+
+@pytest.fixture
+def shell(monkeypatch, capsys, tmp_path):
+    """Runs a command line, checks its exit code, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(import_module("complexmcp.cli.demo"), "SEEDS", range(2))
+    (tmp_path / "noisy.py").write_text(NOISY)
+
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        with pytest.raises(SystemExit) as exited:
+            main()
+        assert exited.value.code == code
+        return capsys.readouterr()
+
+    return run
+
+
+def test_run_tells_the_task_the_faults_the_metrics_and_the_repro_line(shell):
+    faults = "'faults=[{kind: rate_limit, calls: [1], retry_after_s: 5}]'"
+    out = shell(f"complexmcp run calm --agent naive --set {faults}").out
+    for part in ("error.log", "(scripted)", "429 rate_limit (wait 5 s)", "score", "Reproduce with"):
+        assert part in out
+
+
+def test_the_repro_line_gives_the_same_episode_overrides_and_all(shell):
+    line = "complexmcp run storm --agent hasty --seed 3 --json"
+    changed = json.loads(shell(f"{line} --set 'faults[0].rate=0.7' --set tools=12").out)
+    assert json.loads(shell(f"{changed['repro']} --json").out) == changed
+    assert changed["tools"] == 12
+    assert changed["digest"] != json.loads(shell(f"{line} --tools 12").out)["digest"]
+
+
+def test_what_an_agent_prints_stays_out_of_the_json(shell):
+    out, err = shell("complexmcp run calm --agent noisy.py:Chatty --json")
+    assert (json.loads(out)["metrics"]["false_claim"], err) == (True, "thinking\n")
+
+
+def test_an_agents_control_characters_and_markup_are_shown_as_text(shell):
+    out = shell("complexmcp run calm --agent noisy.py:Noisy").out
+    assert out.replace("\n", "").isprintable()
+    assert r"ValueError: \x1b[2J[/red]" in out
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("servers", "erp"),
+        ("tools", "search_db"),
+        ("tasks", "find-file"),
+        ("scenarios", "storm"),
+        ("agents", "planner"),
+    ],
+)
+def test_list_names_and_describes_what_is_installed(shell, kind, name):
+    rows = json.loads(shell(f"complexmcp list {kind} --json").out)
+    assert name in [row["name"] for row in rows]
+    assert all(row["description"] for row in rows)
+    assert name in shell(f"complexmcp list {kind}").out
+
+
+def test_demo_has_a_row_for_each_baseline_and_tool_count(shell):
+    rows = json.loads(shell("complexmcp demo --json").out)
+    assert [(row["agent"], row["tools"]) for row in rows] == [
+        (agent, tools) for agent in BASELINES for tools in (10, 30, 100)
+    ]
+
+
+def test_demo_takes_a_tool_count_and_marks_scripted_agents(shell):
+    rows = [line.split()[:3] for line in shell("complexmcp demo --set tools=12").out.splitlines()]
+    assert ["oracle*", "12", "1.00"] in rows
+    assert ["idle", "12", "0.00"] in rows
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ("run strom --agent idle", 'did you mean "storm"'),
+        ("run gone.yaml --agent idle", "gone.yaml: cannot be read"),
+        ("run calm --agent 'idel\n\x1b'", 'did you mean "idle"'),
+        ("run calm --agent idle --set tools", "KEY=VALUE"),
+        ("run calm --agent idle --set 'tools=['", "not valid YAML"),
+        ("run storm --agent idle --set 'faults[0].rate=1.5'", "storm.yaml: faults[0].rate"),
+        ("run calm --agent idle --seed 1 --tools 1", "tools"),
+        ("demo --set tols=3", 'did you mean "tools"'),
+    ],
+)
+def test_bad_input_is_one_line_that_names_the_cause(shell, arguments, problem):
+    out, err = shell(f"complexmcp {arguments}", code=2)
+    assert (out, err[:-1].isprintable()) == ("", True)
+    assert err.startswith("ScenarioError: ") and problem in err

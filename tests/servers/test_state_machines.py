@@ -1,0 +1,42 @@
+import pytest
+
+from complexmcp.authoring import Lifecycle, ToolError
+from complexmcp.servers.health import Ailment, HealthBoard
+
+DOOR = Lifecycle("door", shut=(["open"], "closed"), lock=(["closed"], "locked"))
+
+
+def ailment(state):
+    return Ailment(frozenset({"erp"}), state, "a fault", until_s=10)
+
+
+def test_a_lifecycle_keeps_no_state_between_records():
+    assert [DOOR.after("shut", "open") for _ in range(2)] == ["closed", "closed"]
+
+
+def test_a_forbidden_move_is_a_conflict_that_names_both_states():
+    with pytest.raises(ToolError, match="it is open, and must be closed") as refused:
+        DOOR.after("lock", "open")
+    assert refused.value.status == 409
+
+
+@pytest.mark.parametrize(
+    ("state", "refuses"),
+    [("degraded", [False, False]), ("maintenance", [False, True]), ("down", [True, True])],
+)
+def test_a_state_decides_whether_reads_and_writes_get_in(state, refuses):
+    board = HealthBoard()
+    board.add(ailment(state))
+    assert [bool(board.refusal("erp", writes=each)) for each in (False, True)] == refuses
+    assert board.refusal("git", writes=True) is None
+
+
+def test_a_server_is_in_the_state_of_its_worst_ailment():
+    heard = []
+    board = HealthBoard(lambda _, state: heard.append(state))
+    assert board.state("erp") == "healthy"
+    ailments = [ailment("down"), ailment("maintenance")]
+    for change in (board.add, board.remove):
+        for each in ailments:
+            change(each)
+    assert heard == ["down", "maintenance", "healthy"]
