@@ -1,6 +1,7 @@
 """An asyncio event loop that jumps the SimPy clock wherever an ordinary loop would sleep."""
 
 import asyncio
+import ctypes
 import math
 import selectors
 import sys
@@ -55,6 +56,10 @@ class _DaemonThreads(Executor):
 
         threading.Thread(target=work, daemon=True).start()
         return future
+
+
+def _is_cancelled_timer(value: object) -> bool:
+    return isinstance(value, asyncio.TimerHandle) and value.cancelled()
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -115,15 +120,22 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """Cancel what still runs, give it a few rounds on a stopped clock to tidy up, and close."""
         if tasks := asyncio.all_tasks(self):
             self.set_exception_handler(lambda *_: None)
-            for task in tasks:
-                task.cancel()
-            for _ in range(_WIND_DOWN_ROUNDS):
-                if not self._ready:
-                    break
-                self.stop()
-                with suppress(SystemExit):
-                    self.run_forever()
+            self._cancel(tasks)
         self.close()
+
+    def _cancel(self, tasks: set[asyncio.Task[Any]]) -> None:
+        for turn in range(_WIND_DOWN_ROUNDS):
+            if not turn or not self._ready:
+                for task in tasks:
+                    task.cancel()
+            self.stop()
+            with suppress(SystemExit):
+                self.run_forever()
+            if not (tasks := asyncio.all_tasks(self)):
+                return
+        # These swallow every exception, as a bare `except` in a retry loop does. Collecting one
+        # would resume it with no watchdog, to spin for ever, so it is kept even at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(tasks))
 
     def _job_done(self, _job: asyncio.Future[Any]) -> None:
         self._jobs -= 1
@@ -153,6 +165,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             return self._block(None)
         if self._before_jump():
             return []
+        self._clock.drop_while(_is_cancelled_timer)
         due = self._clock.peek()
         if has_sockets:
             # A jump would fire the client's own timeout before its reply could come.

@@ -1,6 +1,7 @@
 """The SimPy environment that holds an episode's time."""
 
 from collections.abc import Callable
+from heapq import heappop
 from typing import Any
 
 import simpy
@@ -18,13 +19,18 @@ class Clock(simpy.Environment):
     def now_s(self) -> float:
         return self.now / TICKS_PER_S
 
-    def sleep(self, seconds: float) -> simpy.Timeout:
+    def sleep(self, seconds: float, value: object = None) -> simpy.Timeout:
         """An event that far ahead. Any positive delay moves the clock, however short it is."""
         ticks = max(1, round(seconds * TICKS_PER_S)) if seconds > 0 else 0
-        return simpy.Timeout(self, ticks)
+        return simpy.Timeout(self, ticks, value)
 
     def later(self, seconds: float, callback: Callable[[Any], None], argument: object) -> None:
-        self.sleep(seconds).callbacks.append(lambda _: callback(argument))
+        self.sleep(seconds, argument).callbacks.append(lambda _: callback(argument))
+
+    def drop_while(self, is_void: Callable[[object], bool]) -> None:
+        """Forget the next events for as long as their values are void. SimPy cannot cancel one."""
+        while self._queue and is_void(self._queue[0][-1].value):
+            heappop(self._queue)
 
     def next_instant(self) -> None:
         """Go to the next event, and run every event that is due then."""

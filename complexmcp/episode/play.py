@@ -121,8 +121,6 @@ class Play:
         async def guarded() -> None:
             try:
                 await start()
-            except GeneratorExit:
-                raise
             except BaseException as error:
                 self._end("infra_error" if _is_infra(error) else "agent_error", error)
 
