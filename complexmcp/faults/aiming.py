@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import cast
 
 from complexmcp.errors import ScenarioError, did_you_mean
 from complexmcp.faults.exchange import Exchange
@@ -35,11 +36,12 @@ class Aim:
 def aim(rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str]) -> tuple[Aim, ...]:
     aims = []
     twins: Counter[str] = Counter()
-    for rank, rule in enumerate(rules):
-        assert isinstance(rule, Fault)
+    faults = cast("Sequence[Fault]", rules)
+    pulled = _triggers_pulled(faults)
+    for rank, rule in enumerate(faults):
         try:
             tools = _select(rule, toolbox)
-            _check_trigger(rule, [each for each in rules if each is not rule], tables)
+            _check_trigger(rule, pulled, tables)
         except ScenarioError as error:
             raise ScenarioError(f"faults[{rank}]{error}") from None
         key = f"{rule.kind} {rule.tools} {rule.servers} {getattr(rule, 'change', '')}"
@@ -76,11 +78,22 @@ def _matching(key: str, globs: Sequence[str] | None, names: Collection[str]) -> 
     return found
 
 
-def _check_trigger(rule: Rule, others: Sequence[Rule], tables: Collection[str]) -> None:
-    head, _, glob = (rule.after or "").partition(":")
-    if head == "write":
+def _triggers_pulled(faults: Sequence[Fault]) -> set[str]:
+    """What the rules can set off, leaving out those that only wait for each other."""
+    pulled = {"", "write"}
+    while fresh := {t for each in faults if _awaited(each) in pulled for t in each.pulls} - pulled:
+        pulled |= fresh
+    return pulled
+
+
+def _awaited(fault: Fault) -> str:
+    return (fault.trigger or "").partition(":")[0]
+
+
+def _check_trigger(fault: Fault, pulled: Collection[str], tables: Collection[str]) -> None:
+    awaited, _, glob = (fault.trigger or "").partition(":")
+    if awaited == "write":
         _matching("after", [glob.strip() or "*"], tables)
-    elif head and all(other.kind != head for other in others):
-        raise ScenarioError(
-            f".after: no other rule is of kind {head}, so this one would never fire"
-        )
+    elif awaited not in pulled:
+        problem = f"it would never fire, since no rule brings about {awaited} before it"
+        raise ScenarioError(f".after: {problem}" if fault.after else f": {problem}; give it at_s")

@@ -14,6 +14,9 @@ from complexmcp.servers.tools import Tool
 if TYPE_CHECKING:
     from complexmcp.faults.injector import Injector
 
+SERVER_FAILURE = "a server's failure"
+"""The trigger that every fault with `fails_server` pulls."""
+
 
 @dataclass(frozen=True, slots=True)
 class Appearance:
@@ -44,6 +47,11 @@ class Fault(Rule):
     def trigger(self) -> str | None:
         """What it waits for, if anything."""
         return self.after
+
+    @property
+    def pulls(self) -> tuple[str, ...]:
+        """The triggers that it pulls when it fires."""
+        return (self.kind, SERVER_FAILURE) if self.fails_server else (self.kind,)
 
     @property
     def announces(self) -> bool:
@@ -84,6 +92,16 @@ class Spell:
     ailment: Ailment | None = None
     memory: dict[Any, Any] = field(default_factory=dict)
     """The fault's own notes, since rules are frozen and shared."""
+
+    @property
+    def where(self) -> str:
+        """What it covers, in words."""
+        fault, servers = self.fault, self.fault.servers
+        if len(self.tools) == 1:
+            return next(iter(self.tools))
+        if self.started_by or fault.offers:
+            servers = tuple(dict.fromkeys(tool.server for tool in self.tools.values()))
+        return ", ".join(fault.tools or servers or ["*"])
 
     def surprises(self, tool: str, in_force: bool, batch: int) -> bool:
         """Whether a call that this spell's beginning or end broke could not have known better.

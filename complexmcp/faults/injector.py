@@ -14,9 +14,6 @@ from complexmcp.servers.health import Ailment, HealthBoard, State
 from complexmcp.servers.tools import Tool
 from complexmcp.trace import Change, FaultEvent, HealthEvent, Trace
 
-SERVER_FAILURE = "a server's failure"
-"""The trigger that every fault with `fails_server` pulls."""
-
 _UNALTERED = Appearance()
 _by_rank = attrgetter("rank")
 
@@ -131,8 +128,7 @@ class Injector:
             self.health.remove(spell.ailment)
 
     def _fired(self, fault: Fault) -> None:
-        pulled = (fault.kind, SERVER_FAILURE) if fault.fails_server else (fault.kind,)
-        self._release(pulled.__contains__)
+        self._release(fault.pulls.__contains__)
 
     def _release(self, pulled: Callable[[str], bool]) -> None:
         """Start the rules that waited for this. Each starts once."""
@@ -143,12 +139,9 @@ class Injector:
 
     def _record_spell(self, spell: Spell, *, began: bool) -> None:
         fault = spell.fault
-        single = len(spell.tools) == 1
-        servers = [spell.started_by.tool.server] if spell.started_by else fault.servers
-        where = ", ".join(spell.tools if single else fault.tools or servers or ["*"])
         altered = tuple(n for n in self._task_tools if fault.disrupts and n in spell.tools)
         now_s, order = self.clock.now_s, self._trace.next_order()
-        self._trace.events.append(FaultEvent(now_s, order, fault.kind, began, where, altered))
+        self._trace.events.append(FaultEvent(now_s, order, fault.kind, began, spell.where, altered))
         if fault.announces:
             self.on_announcement(spell, began)
 

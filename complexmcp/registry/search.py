@@ -53,7 +53,12 @@ _STOP_WORDS = frozenset(
 def terms(text: str) -> list[str]:
     """Lower-case words, without plural endings."""
     words = [word for word in re.findall(r"[^\W_]+", text.casefold()) if word not in _STOP_WORDS]
-    return [re.sub(r"(?<=..)ies$", "y", word).removesuffix("s") or word for word in words]
+    return [*map(_singular, words)]
+
+
+def _singular(word: str) -> str:
+    stem = re.sub(r"(ch|sh|x|ss|tus)es$", r"\1", re.sub(r"(?<=..)ies$", "y", word))
+    return stem.removesuffix("s") or word
 
 
 @lru_cache(maxsize=8192)

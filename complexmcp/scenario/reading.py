@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,21 @@ def parse_yaml(text: str | bytes) -> Any:
         mark = getattr(error, "problem_mark", None)
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         problem = " ".join(str(getattr(error, "problem", None) or error).split())
-        raise ScenarioError(f"{place}not valid YAML: {problem[:200]}") from None
+        advice = _advice(problem, text)
+        raise ScenarioError(f"{place}not valid YAML: {problem[:200]}{advice}") from None
+
+
+def _advice(problem: str, text: str | bytes) -> str:
+    """The fix, for the slips that the parser's own words do not explain."""
+    if "undefined alias" in problem:
+        return "; put a glob that starts with * in quotes"
+    if "'\\t'" in problem:
+        return "; indent with spaces, not tabs"
+    written = text.decode(errors="replace") if isinstance(text, bytes) else text
+    if (at := written.find("\N{NO-BREAK SPACE}")) >= 0:
+        line = written.count("\n", 0, at) + 1
+        return f"; line {line} has a no-break space, which YAML does not take for a space"
+    return ""
 
 
 def read_bytes(path: Path) -> bytes:
@@ -53,7 +68,7 @@ def overridden(scenario: Scenario, changes: Mapping[str, Any]) -> Scenario:
         for part in parents:
             place = _place(node, part, key)
             node = node[place] if isinstance(node, list) else node.setdefault(place, _blank(part))
-        node[_place(node, last, key)] = value
+        node[_place(node, last, key)] = deepcopy(value)
     return from_data(data)
 
 

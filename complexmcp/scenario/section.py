@@ -19,6 +19,8 @@ def _not_boolean(value: object) -> object:
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        raise ValueError("expected a list, not a set, whose order differs from run to run")
     return (value,) if isinstance(value, str | int | Mapping) else value
 
 
@@ -53,7 +55,7 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise problem_at(key, f"unknown key; {did_you_mean(str(key), cls.model_fields)}")
             kind = cls.model_fields[key].annotation
-            if get_origin(kind) is Literal and value not in get_args(kind):
+            if get_origin(kind) is Literal and value not in (None, *get_args(kind)):
                 raise problem_at(key, unknown("value", value, get_args(kind)))
         # A key with nothing after it, as when its entries are commented out, means the default.
         return {key: value for key, value in data.items() if value is not None}
@@ -80,8 +82,11 @@ def _problem(error: ErrorDetails) -> str:
         return f"{given} is too {side}; the nearest valid value is {bound:.12g}"
     plain = {
         "missing": "this key is required",
+        "greater_than": f"expected more than {context.get('gt', 0):g}, not {given}",
+        "bool_parsing": f"expected true or false, not {given}",
         "too_short": "it needs at least one entry",
         "tuple_type": f"expected a list, not {given}",
         "model_type": f"expected keys with values, not {given}",
     }
-    return plain.get(kind) or f"{error['msg'].replace('Input should be', 'expected')}, not {given}"
+    expected = error["msg"].replace("Input should be", "expected").partition(", ")[0]
+    return plain.get(kind) or f"{expected}, not {given}"

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from complexmcp.faults.exchange import Exchange
-from complexmcp.faults.fault import Appearance, Fault, Spell
-from complexmcp.faults.injector import SERVER_FAILURE, Injector
+from complexmcp.faults.fault import SERVER_FAILURE, Appearance, Fault, Spell
+from complexmcp.faults.injector import Injector
 from complexmcp.servers.tool_error import unknown_tool
 from complexmcp.servers.tools import Tool
 
