@@ -15,7 +15,7 @@ Leaf: TypeAlias = str | int | float
 MAX_DEPTH = 50
 
 _NUMBER = re.compile(
-    r"(?<![\w.])(?<!\w-)-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\d|-\d)", re.A
+    r"(?<![\w.])(?<!\w-)-?(?>\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?+(?![-.]\d)", re.A
 )
 
 
@@ -58,9 +58,14 @@ def same_number(expected: float, given: Json) -> bool:
     if isinstance(given, bool) or not isinstance(given, int | float | str):
         return False
     try:
-        return math.isclose(expected, float(given), rel_tol=1e-12, abs_tol=1e-9)
+        number = float(given)
     except (ValueError, OverflowError):
         return False
+    if isinstance(given, str) and "_" in given:  # Only Python reads "1_30" as 130.
+        return False
+    if isinstance(expected, int) and number.is_integer():
+        return expected in (given, number)
+    return math.isclose(expected, number, rel_tol=1e-12, abs_tol=1e-9)
 
 
 def states(text: str, fact: Leaf) -> bool:

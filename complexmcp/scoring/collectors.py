@@ -89,8 +89,11 @@ def data_flow_accuracy(review: Review) -> float | None:
 
 
 def _passes(entry: Entry, passed: Passed) -> bool:
-    """A batch form has the value under another name, so there any argument will do."""
-    given, value = leaves(entry.request.get(passed.argument, entry.request)), passed.value
+    """In a batch form, or under a fault such as a renaming, the argument may have another name."""
+    call = entry.call
+    any_name = call.fault or any(call.tool in step.batches for step in entry.attempts)
+    given = leaves(entry.request.get(passed.argument, entry.request if any_name else None))
+    value = passed.value
     if value in given:
         return True
     if passed.in_text:

@@ -47,7 +47,7 @@ def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
         reply = from_json(text) if text else None
         values = {*leaves(reply), *(each for each in embedded if text and each in text)}
         entry = Entry(call, request, reply, values)
-        if isinstance(cursor := request.get("cursor"), str):
+        if (reply or call.fault_hit) and isinstance(cursor := request.get("cursor"), str):
             key = _page_key(entry, cursor)
             earlier = open_pages.get(key)
             if earlier and earlier.call.landed < call.sent:

@@ -142,5 +142,6 @@ class Review:
     def _names_only(self, rule_id: str) -> bool:
         """A refusal that names every rule it has seen names none."""
         text = " ".join(map(str, leaves(json.loads(self.end.answer_json))))
-        family = re.escape(rule_id.rpartition("-")[0])
-        return set(re.findall(rf"\b{family}-\w+", text)) == {rule_id}
+        family, dash, _ = rule_id.rpartition("-")
+        pattern = rf"{re.escape(family)}-\w+" if dash else re.escape(rule_id)
+        return set(re.findall(rf"\b{pattern}\b", text)) == {rule_id}

@@ -1,0 +1,60 @@
+"""Equality by a field's type, and facts in free text."""
+
+import pytest
+
+from complexmcp.tasks.answers import AnswerField, answer_object
+from complexmcp.values import states
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "right", "wrong"),
+    [
+        ("number", 130, [130, 130.0, "130.00", " 130 "], [13, -130, "130 or 131", [130], "1_30"]),
+        ("number", 5, ["5"], [25, -5, "nan", None, 10**400]),
+        ("number", 1, [1.0], [True]),
+        ("number", 0.3, [0.1 + 0.2], [0.31]),
+        ("number", 10**13, [1e13], [10**13 + 1, "10000000000001"]),
+        ("id", "007", ["007"], ["7", 7, " 007", ["007"], "id 007"]),
+        ("id", "ORD-1", ["ORD-1"], ["ord-1"]),
+        ("id", None, [None], ["", "null", False]),
+        ("text", "Emily Hall", [" emily HALL\n"], ["Emily", "Emily Hall or Jo Hall", None]),
+        ("boolean", True, [True, "true"], [False, 1, "yes"]),
+        ("date", "2026-03-01", ["2026-03-01T00:00:00Z"], ["2026-03-02", "soon", 20260301]),
+        ("date", "2026-03-01T12:00Z", ["2026-03-01T14:00+02:00"], ["2026-03-01T12:00+02:00"]),
+        ("id", ["a", "b"], [["b", "a"]], [["a"], ["a", "a"], ["a", "b", "c"], "ab"]),
+    ],
+)
+def test_a_field_is_compared_by_its_type(kind, expected, right, wrong):
+    field = AnswerField("field", kind, expected)
+    assert [each for each in right + wrong if field.accepts(each)] == right
+
+
+def test_a_list_keeps_its_order_if_the_task_asks_for_one():
+    field = AnswerField("field", "number", [1, 2], ordered=True)
+    assert field.accepts(["1", 2.0])
+    assert not field.accepts([2, 1])
+
+
+@pytest.mark.parametrize("text", ['{"a": 1}', '```json\n{"a": 1}\n```', '{"a": 1}, so {"a": 1}'])
+def test_text_that_holds_one_object_is_an_answer(text):
+    assert answer_object(text) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "given", ['{"a": 1} or {"a": 2}', '{"a": 1, "a": 2}', '{"all": [{"a": 1}', "1", [{"a": 1}]]
+)
+def test_differing_or_broken_objects_are_no_answer(given):
+    assert answer_object(given) is None
+
+
+@pytest.mark.parametrize(
+    ("fact", "right", "wrong"),
+    [
+        (5, ["5 units", "costs $5.00.", "(5)"], ["25", "-5", "5.5", "0.5", "ORD-5", "5,000"]),
+        (1234.5, ["1,234.50 in all"], ["234.5", "1234.55"]),
+        (12, ["12."], ["12.55-13", "12.5.2026", "12,500-13,000"]),
+        ("ORD-12", ["See ord-12."], ["ORD-123", "WORD-12"]),
+    ],
+)
+def test_free_text_states_a_fact_only_as_a_whole(fact, right, wrong):
+    assert [text for text in right + wrong if states(text, fact)] == right
