@@ -24,6 +24,7 @@ from complexmcp.values import snapshot
 
 MAX_ARGUMENT_CHARS = 1_000_000
 MAX_NAME_CHARS = 200
+_SPARE_WAITS = 1000
 
 
 @dataclass(slots=True)
@@ -79,6 +80,8 @@ class CallPath:
         label = name[:MAX_NAME_CHARS] if isinstance(name, str) else f"<{type(name).__name__}>"
         request = Request(label, text, unreadable, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
+        if len(self._waiting) > self._calls_left + _SPARE_WAITS:
+            self.send_waiting()  # A flood that never waits would otherwise never meet the limit.
         return request
 
     def send_waiting(self) -> bool:

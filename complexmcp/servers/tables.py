@@ -26,7 +26,8 @@ class Table(Generic[R]):
     def __init__(
         self, build: Callable[[Row], R | None], prefix: str, size: int, parent: Table[Any] | None
     ) -> None:
-        self.name = f"{build.__module__.rpartition('.')[2]}.{build.__name__}"
+        # `catalogue.erp` and `catalogue.erp.stock` both hold tables called `erp.<function>`.
+        self.name = f"{build.__module__.split('.')[:2][-1]}.{build.__name__}"
         self.build = build
         self.prefix = prefix
         self.parent = parent

@@ -228,3 +228,14 @@ def test_a_cancelled_write_still_takes_effect(patience_s, linger_s):
     assert episode.ended_by == "answer"
     assert (call.ended_s, call.gave_up_s, call.delivered) == (0.1, patience_s, False)
     assert write.arguments["title"] in [change.after.get("title") for change in call.changes]
+
+
+def test_a_flood_that_never_waits_meets_the_call_limit():
+    async def flood(tools):
+        calls = []
+        while True:
+            calls.append(asyncio.create_task(tools.call("nothing")))
+            await asyncio.sleep(0)
+
+    episode = cm.run(scenario("find-file", limits={"calls": 20}), agent=agent_of(flood))
+    assert (episode.ended_by, episode.metrics.calls) == ("call_limit", 20)
