@@ -35,6 +35,8 @@ def record_agrees(expected: Json, given: Json, free: FreeTexts, left_open: Colle
     """For whole records, of which None is one that does not exist."""
     if expected is None or given is None:
         return given is expected
+    if expected == given:  # Records are typed, so no True can stand for a 1.
+        return True
     return all(agrees(expected[key], given[key], free) for key in expected if key not in left_open)
 
 

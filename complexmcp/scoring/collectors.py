@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from complexmcp.scoring.entries import Entry
 from complexmcp.scoring.review import Review
-from complexmcp.tasks.task import Passed
 from complexmcp.trace import Look
-from complexmcp.values import leaves, same_number, states
 
 Collector: TypeAlias = Callable[[Review], Any]
 C = TypeVar("C", bound=Collector)
@@ -80,25 +77,7 @@ def dependency_violations(review: Review) -> int:
 
 @_metric
 def data_flow_accuracy(review: Review) -> float | None:
-    attempts = review.progress.attempts
-    return mean(
-        all(_passes(attempts[edge.consumer][0], each) for each in edge.passed)
-        for edge in review.edges
-        if edge.kind == "data" and attempts[edge.consumer]
-    )
-
-
-def _passes(entry: Entry, passed: Passed) -> bool:
-    """In a batch form, or under a fault such as a renaming, the argument may have another name."""
-    call = entry.call
-    any_name = call.fault or any(call.tool in step.batches for step in entry.attempts)
-    given = leaves(entry.request.get(passed.argument, entry.request if any_name else None))
-    value = passed.value
-    if value in given:
-        return True
-    if passed.in_text:
-        return any(isinstance(each, str) and states(each, value) for each in given)
-    return not isinstance(value, str) and any(same_number(value, each) for each in given)
+    return mean(review.data_flows)
 
 
 @_metric

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from complexmcp.scoring.agreement import FreeTexts, agrees
 from complexmcp.scoring.entries import Entry
-from complexmcp.tasks.task import Step
-from complexmcp.values import Leaf, leaves
+from complexmcp.tasks.task import Passed, Step
+from complexmcp.values import Leaf, leaves, same_number, states
 
 
 def agreeing_arguments(entry: Entry, step: Step, free: FreeTexts) -> int:
@@ -62,3 +62,16 @@ def _names_another(entry: Entry, step: Step) -> bool:
         name.endswith("_id") and value in step.subject and entry.request.get(name, value) != value
         for name, value in step.request.items()
     )
+
+
+def passes(entry: Entry, passed: Passed) -> bool:
+    """In a batch form, or under a fault such as a renaming, the argument may have another name."""
+    call = entry.call
+    any_name = call.fault or any(call.tool in step.batches for step in entry.attempts)
+    given = leaves(entry.request.get(passed.argument, entry.request if any_name else None))
+    value = passed.value
+    if value in given:
+        return True
+    if passed.in_text:
+        return any(isinstance(each, str) and states(each, value) for each in given)
+    return not isinstance(value, str) and any(same_number(value, each) for each in given)

@@ -19,10 +19,11 @@ class NewIds:
         self._golden: dict[str, str] = {}
         made = [change for call in calls for change in call.changes]
         unclaimed = [change for change in made if change.before is None]
-        if not unclaimed:
+        wanted_changes = [change for step in task.steps for change in step.changes]
+        if not unclaimed or made == wanted_changes:
             return
         final = {change.key: change.after for change in made}
-        golden_final = {c.key: c.after for step in task.steps for c in step.changes}
+        golden_final = {change.key: change.after for change in wanted_changes}
         for step in task.steps:
             for wanted in (change for change in step.changes if change.before is None):
                 ranked = [

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from complexmcp.scenario.model import Weights
+from complexmcp.scoring.matching import passes
 from complexmcp.scoring.new_ids import NewIds
 from complexmcp.scoring.progress import Progress
 from complexmcp.scoring.proof import FEASIBLE, Proof, met_a_blocker
@@ -112,6 +113,16 @@ class Review:
             for edge in self.edges
             if (tries := attempts[edge.consumer])
             and not self.progress.met_before(edge, tries[0].call.sent)
+        ]
+
+    @cached_property
+    def data_flows(self) -> list[bool]:
+        """For each data edge into an attempted step, whether the first attempt passed its value."""
+        attempts = self.progress.attempts
+        return [
+            all(passes(attempts[edge.consumer][0], each) for each in edge.passed)
+            for edge in self.edges
+            if edge.kind == "data" and attempts[edge.consumer]
         ]
 
     @cached_property

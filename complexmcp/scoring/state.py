@@ -65,6 +65,9 @@ class StateGrade:
 
 
 def grade_state(task: Task, by_landing: Sequence[Entry]) -> StateGrade:
+    made = [change for entry in by_landing for change in entry.call.changes]
+    if made == [change for step in task.steps for change in step.changes]:
+        return StateGrade((), ())
     golden = _histories((step, step.changes) for step in task.steps if step.changes)
     actual = _histories((entry, entry.call.changes) for entry in by_landing if entry.call.changes)
     free = task.free_texts

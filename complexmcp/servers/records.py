@@ -1,6 +1,7 @@
 """Records: the frozen rows that tables hold and that tools reply with."""
 
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, dataclass_transform
 
 from pydantic_core import to_jsonable_python
@@ -37,4 +38,10 @@ def graded_fields(record: Record | None) -> dict[str, Json] | None:
     if record is None:
         return None
     data = to_jsonable_python(record)
-    return {each.name: data[each.name] for each in fields(record)[1:] if each.compare}
+    kind: Any = type(record)
+    return {name: data[name] for name in _graded_names(kind)}
+
+
+@cache
+def _graded_names(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind)[1:] if each.compare]
