@@ -4,7 +4,7 @@ from complexmcp.seeds import Luck
 from complexmcp.servers.lifecycle import Lifecycle
 from complexmcp.servers.paging import Cursor, Limit, Page, page
 from complexmcp.servers.records import Record, incidental
-from complexmcp.servers.server import SimServer, tool
+from complexmcp.servers.server import IdempotencyKey, SimServer, Slow, tool
 from complexmcp.servers.tables import Row, Seeded, table
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.tasks.expressions import Ref, derive, prose, template
@@ -12,6 +12,7 @@ from complexmcp.tasks.plan import Plan, recipe
 
 __all__ = [
     "Cursor",
+    "IdempotencyKey",
     "Lifecycle",
     "Limit",
     "Luck",
@@ -22,6 +23,7 @@ __all__ = [
     "Row",
     "Seeded",
     "SimServer",
+    "Slow",
     "ToolError",
     "derive",
     "incidental",

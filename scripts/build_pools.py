@@ -1,23 +1,13 @@
 """Rebuild complexmcp/servers/pools.json with Faker. This changes every world and every digest."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 from faker import Faker
 
+from complexmcp.servers.pools import distinct_entries as pool
+
 TARGET = Path(__file__).parent.parent / "complexmcp" / "servers" / "pools.json"
-
-
-def pool(make: Callable[[], str], size: int) -> list[str]:
-    """Entries none of which is part of another."""
-    kept: dict[str, str] = {}
-    while len(kept) < size:
-        entry = make()
-        folded = entry.casefold()
-        if not any(folded in other or other in folded for other in kept):
-            kept[folded] = entry
-    return list(kept.values())
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ def test_the_package_exports_exactly_its_contract():
 
 def test_authoring_exports_exactly_what_servers_and_recipes_need():
     assert exported(authoring) == {
-        *("SimServer", "tool", "ToolError", "Lifecycle"),
+        *("SimServer", "tool", "ToolError", "IdempotencyKey", "Slow", "Lifecycle"),
         *("Record", "incidental", "table", "Row", "Seeded", "Luck"),
         *("Page", "page", "Cursor", "Limit"),
         *("recipe", "Plan", "Ref", "derive", "prose", "template"),

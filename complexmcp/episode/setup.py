@@ -36,7 +36,7 @@ class Setup:
         self.arguments = arguments
         with errors_from(origin):
             for place, name in enumerate(scenario.tasks):
-                if name not in catalogue.recipes:
+                if isinstance(name, str) and name not in catalogue.recipes:
                     raise ScenarioError(
                         f"tasks[{place}]: {unknown('task', name, catalogue.recipes)}"
                     )
@@ -46,14 +46,15 @@ class Setup:
 
     def task(self, seed: int) -> Task:
         tasks = self.scenario.tasks
-        return self.catalogue.task(tasks[seed % len(tasks)], seed)
+        return self.catalogue.task(tasks[seed % len(tasks)], seed, self.scenario.locale)
 
     def _stage(self, seed: int, tools: int | None) -> Stage:
         """With None for `tools`, only the task's own are listed."""
         with errors_from(self.origin):
             task = self.task(seed)
             lineup = Lineup(self.catalogue.toolbox, task.tools, tools, seed)
-        return Stage(self.scenario, self._aims, seeded_world(seed), task, lineup)
+        seeded = seeded_world(seed, self.scenario.locale)
+        return Stage(self.scenario, self._aims, seeded, task, lineup)
 
     def _yardsticks(self, seed: int) -> SeedYardsticks:
         return SeedYardsticks(self.stage(seed, None))

@@ -1,6 +1,7 @@
 """A scenario: the tasks, the number of tools, the faults and the limits of an experiment."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, model_validator
@@ -57,6 +58,24 @@ class Weights(Section):
         return self
 
 
+class Size(Section):
+    steps: Annotated[int, Field(ge=1, le=60), NotBoolean]
+    width: Count | None = None
+    """The most steps that can be under way at once."""
+
+
+class Generated(Section):
+    generate: Size
+
+
+def _name_or_generated(entry: object) -> object:
+    if isinstance(entry, Mapping):
+        return Generated.model_validate(entry)
+    if not isinstance(entry, str | Generated):
+        raise ValueError("expected a task's name, or {generate: {steps: N}}")
+    return entry
+
+
 def _switch(value: object) -> object:
     words = {"auto": "auto", "true": True, "yes": True, "on": True}
     words |= {"false": False, "no": False, "off": False}
@@ -70,8 +89,16 @@ class Scenario(Section):
 
     name: Annotated[str, Field(coerce_numbers_to_str=True)] = "custom"
     description: str = ""
-    tasks: Annotated[tuple[str, ...], Field(min_length=1), OneOrMore]
+    version: Count | None = None
+    catalogues: Annotated[tuple[str, ...], OneOrMore] = ()
+    locale: str = "en_US"
+    tasks: Annotated[
+        tuple[Annotated[str | Generated, BeforeValidator(_name_or_generated)], ...],
+        Field(min_length=1),
+        OneOrMore,
+    ]
     tools: Count | None = None
+    twin_share: Share = 0
     latency: Latency = Field(default_factory=Latency)
     error_style: Literal["json", "text", "html", "mixed"] = "json"
     faults: Annotated[
@@ -81,6 +108,7 @@ class Scenario(Section):
     ] = ()
     limits: Limits = Field(default_factory=Limits)
     hints: bool = True
+    guardrails: Literal["enforce", "watch"] = "enforce"
     wait_tool: Annotated[Literal["auto"] | bool, BeforeValidator(_switch)] = "auto"
     weights: Weights = Field(default_factory=Weights)
 

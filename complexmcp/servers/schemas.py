@@ -35,7 +35,8 @@ def arguments_adapter(method: Callable[..., Any]) -> TypeAdapter[dict[str, Any]]
 
 
 def reply_adapter(method: Callable[..., Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(get_type_hints(method, include_extras=True)["return"])
+    reply = get_type_hints(method, include_extras=True)["return"]
+    return TypeAdapter(get_args(reply)[-1] if inspect.isgeneratorfunction(method) else reply)
 
 
 class _Untitled(GenerateJsonSchema):

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, overload
+
+from pydantic import Field
 
 from complexmcp.servers.records import Record
 from complexmcp.servers.tables import Table
+from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.world import Rows, World
 from complexmcp.trace import Traits
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Record)
+
+Slow: TypeAlias = Generator[float, None, R]
+"""What a tool returns if it takes time: it yields seconds, during which other calls go on.
+
+It may refuse at any point, but writes only after its last `yield`.
+"""
+
+IdempotencyKey = Annotated[
+    str | None, Field(max_length=200), "Any text. Send the same again to retry safely."
+]
+"""For an argument named `idempotency_key`. A repeated key only gets the first reply."""
 
 
 class SimServer:
@@ -28,6 +42,10 @@ class SimServer:
     """The rate limit that its tools declare, unless they declare their own."""
     hint: ClassVar[str | None] = None
     """Advice on errors that holds for all its tools."""
+    depends_on: ClassVar[tuple[str, ...]] = ()
+    """The servers whose failure degrades this one, under a `cascade` fault."""
+    workers: ClassVar[int] = 1000
+    """How many `Slow` calls it works on at once. The others queue."""
     standalone: ClassVar[bool] = False
     """If true, its tools have no prefix, and are listed only for tasks that need them."""
 
@@ -45,6 +63,17 @@ class SimServer:
     @property
     def today(self) -> date:
         return self.world.seeded.today
+
+    @property
+    def now_s(self) -> float:
+        """Simulated seconds since the episode began. Keep it to `incidental` fields."""
+        return self.world.time.now_s
+
+    def guard(self, rule_id: str, breach: str) -> None:
+        """Say that this call breaks a rule. Guardrails that enforce refuse it here, with a 403."""
+        self.world.broken_rules.append(rule_id)
+        if self.world.enforces:
+            raise ToolError(403, f"Forbidden by rule {rule_id}: {breach}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +126,8 @@ def tool(
         poll_s: A read that is meant to be polled, this many seconds apart at the least.
         hint: Advice on this tool's errors.
         per_minute: The rate limit that it declares.
-        fallback_for: A read on another server that this one can stand in for. It takes the same
-            arguments, and its reply has the same fields.
+        fallback_for: A read that this one can stand in for, from another server or by polling.
+            It takes the same arguments, and its reply has the same fields.
         batch_of: A read that this one does for several ids at once.
         diagnostic: It is listed only once a `tool_added` fault offers it.
     """

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from complexmcp.seeds import Luck
-from complexmcp.servers.pools import Pools, default_pools
+from complexmcp.servers.pools import DEFAULT_LOCALE, Pools, pools_for
 from complexmcp.servers.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -24,26 +24,33 @@ class Table(Generic[R]):
     """A kind of record, and how to build its seeded rows. Made by `@table`."""
 
     def __init__(
-        self, build: Callable[[Row], R | None], prefix: str, size: int, parent: Table[Any] | None
+        self,
+        build: Callable[[Row], R | None],
+        prefix: str,
+        size: int,
+        parent: Table[Any] | None,
+        contested: str | None,
     ) -> None:
         # `catalogue.erp` and `catalogue.erp.stock` both hold tables called `erp.<function>`.
         self.name = f"{build.__module__.split('.')[:2][-1]}.{build.__name__}"
         self.build = build
         self.prefix = prefix
         self.parent = parent
+        self.contested = contested
         self.per_parent = size
         self.size: int = size * parent.size if parent else size
 
 
 def table(
-    prefix: str, *, size: int, per: Table[Any] | None = None
+    prefix: str, *, size: int, per: Table[Any] | None = None, contested: str | None = None
 ) -> Callable[[Callable[[Row], R | None]], Table[R]]:
     """Turn a function from a `Row` to a record into a table with ids like `PREFIX-123456`.
 
     With `per`, there are `size` rows for each row of that parent table, and each has a field named
-    like the parent's id. The function may return None to leave a gap.
+    like the parent's id. The function may return None to leave a gap. `contested` names a count,
+    such as units in stock, that outsiders may draw on too.
     """
-    return lambda build: Table(build, prefix, size, per)
+    return lambda build: Table(build, prefix, size, per, contested)
 
 
 class SeededRows(Generic[R]):
@@ -83,11 +90,18 @@ class SeededRows(Generic[R]):
 
 
 class Seeded:
-    """The part of a world that no write changes. All episodes on one seed share it."""
+    """The part of a world that no write changes. All episodes on one seed share it.
 
-    def __init__(self, seed: int) -> None:
+    Another `realm` has the same ids and distinct names, and draws everything else afresh.
+    """
+
+    def __init__(self, seed: int, locale: str = DEFAULT_LOCALE, realm: str = "") -> None:
         self.seed = seed
-        self.pools = default_pools()
+        self.locale = locale
+        self.realm = realm
+        self.key: object = f"{seed} {realm}" if realm else seed
+        self.pools = pools_for(locale)
+        self._twins: dict[str, Seeded] = {}
         self.today = date(2026, 2, 2) + timedelta(days=Luck(seed, "today").below(300))
         self._tables: dict[Table[Any], SeededRows[Any]] = {}
         self._derived: dict[Callable[[Seeded], Any], Any] = {}
@@ -99,7 +113,12 @@ class Seeded:
 
     def luck(self, *purpose: object) -> Luck:
         """Draws for something that is not a row, such as a business rule."""
-        return Luck(self.seed, *purpose)
+        return Luck(self.key, *purpose)
+
+    def twin(self, realm: str) -> Seeded:
+        if realm not in self._twins:
+            self._twins[realm] = Seeded(self.seed, self.locale, realm)
+        return self._twins[realm]
 
     def once(self, derive: Callable[[Seeded], T]) -> T:
         """`derive(self)`, worked out once for this seed. The result must never be changed."""
@@ -115,7 +134,7 @@ class Row(Luck):
     __slots__ = ("_table", "id", "index", "seeded")
 
     def __init__(self, seeded: Seeded, source: Table[Any], index: int, key: str) -> None:
-        super().__init__(seeded.seed, source.name, index)
+        super().__init__(seeded.key, source.name, index)
         self.seeded = seeded
         self._table = source
         self.index = index

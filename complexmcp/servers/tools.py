@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ class Tool:
         self.declared: Declaration = method.declaration  # type: ignore[attr-defined]
         self.traits: Traits = self.declared.traits
         self.per_minute = self.declared.per_minute or owner.per_minute
+        self.slow = inspect.isgeneratorfunction(method)
         self.summary = " ".join((method.__doc__ or "").split())
         if not _PORTABLE_NAME.fullmatch(self.name):
             raise ScenarioError(f"tool {self.name}: a name must match {_PORTABLE_NAME.pattern}")
@@ -70,16 +71,46 @@ class Tool:
         return arguments
 
     def run(self, world: World, arguments: dict[str, Any]) -> str:
-        """The reply as JSON text, which can alias nothing. A refusal undoes the tool's writes."""
+        """The reply as JSON text, which can alias nothing. Slow work moves the world's own time."""
+        work = self.work(world, arguments)
+        try:
+            while True:
+                world.time.now_s += next(work)
+        except StopIteration as done:
+            reply_json: str = done.value
+            return reply_json
+
+    def work(self, world: World, arguments: dict[str, Any]) -> Generator[float, None, str]:
+        """Yields the seconds that it takes, and returns the reply. A refusal undoes its writes."""
+        key = self.name, arguments.get("idempotency_key") or ""
+        if key in world.answered:
+            return _same_reply(arguments, *world.answered[key])
         mark = len(world.journal)
         try:
-            reply = self.method(self.owner(world), **arguments)
+            reply = self.method(self.owner(self.world_in(world)), **arguments)
+            while self.slow:
+                seconds = next(reply)
+                if len(world.journal) > mark:
+                    raise TypeError(f"{self.name} may write only after its last yield")
+                yield seconds
+                mark = len(world.journal)
+        except StopIteration as done:
+            if not self.slow:
+                raise
+            reply = done.value
         except ToolError:
             world.undo_since(mark)
             raise
         if len(world.journal) > mark and not self.traits.writes:
             raise TypeError(f"{self.name} changed state, so it needs @tool(writes=True)")
-        return to_json(reply).decode()
+        reply_json = to_json(reply).decode()
+        if key[1]:
+            world.answered[key] = arguments, reply_json
+        return reply_json
+
+    def world_in(self, world: World) -> World:
+        """Where its data is."""
+        return world
 
     def _explain(self, error: ErrorDetails, shown_as: Mapping[str, str]) -> str:
         if error["type"] == "json_invalid":
@@ -96,6 +127,12 @@ class Tool:
         if error["type"] == "missing":
             return f'missing argument "{where}"'
         return f'"{where}": {error["msg"]}'
+
+
+def _same_reply(arguments: object, first_arguments: object, reply_json: str) -> str:
+    if arguments != first_arguments:
+        raise ToolError(422, "That idempotency key was already used with other arguments.")
+    return reply_json
 
 
 def tools_of(server: type[SimServer]) -> list[Tool]:

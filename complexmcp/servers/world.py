@@ -27,26 +27,48 @@ class _Write:
     """Whether this was the first write to the record."""
 
 
+@dataclass(slots=True)
+class Time:
+    now_s: float = 0.0
+
+
 class World:
     """Starting one copies nothing, and its journal is the state diff."""
 
-    def __init__(self, seeded: Seeded, health: HealthBoard | None = None) -> None:
+    def __init__(
+        self, seeded: Seeded, health: HealthBoard | None = None, *, enforces: bool = True
+    ) -> None:
         self.seeded = seeded
         self.health = health or HealthBoard()
+        self.enforces = enforces
+        """Whether guardrails stop a call that breaks a rule, or only watch it."""
+        self.broken_rules: list[str] = []
+        self.time = Time()
+        self.answered: dict[tuple[str, str], tuple[object, str]] = {}
+        """By tool and idempotency key: the arguments that came with the key, and their reply."""
         self.journal: list[_Write] = []
         self.reads: set[tuple[str, str | None]] | None = None
         """If not None, collects the (table, id) of each read. A scan has None for the id."""
         self._rows: dict[Table[Any], Rows[Any]] = {}
+        self._twins: dict[str, World] = {}
 
     def __getitem__(self, source: Table[R]) -> Rows[R]:
         if source not in self._rows:
             self._rows[source] = Rows(source, self)
         return self._rows[source]
 
+    def twin(self, realm: str) -> World:
+        """The world that near-twins answer from: the same ids, with other data."""
+        if realm not in self._twins:
+            twin = World(self.seeded.twin(realm), self.health, enforces=self.enforces)
+            twin.journal, twin.broken_rules, twin.time = self.journal, self.broken_rules, self.time
+            self._twins[realm] = twin
+        return self._twins[realm]
+
     def changes_since(self, mark: int) -> tuple[Change, ...]:
         """The writes made since the journal was `mark` long, as grading sees them."""
         return tuple(
-            Change(each.rows.table.name, each.key, *map(graded_fields, (each.before, each.after)))
+            Change(each.rows.name, each.key, graded_fields(each.before), graded_fields(each.after))
             for each in self.journal[mark:]
         )
 
@@ -64,6 +86,8 @@ class Rows(Generic[R]):
 
     def __init__(self, source: Table[R], world: World) -> None:
         self.table = source
+        realm = world.seeded.realm
+        self.name = f"{realm}:{source.name}" if realm else source.name
         self.written: dict[str, R | None] = {}
         self._seeded = world.seeded[source]
         self._world = world

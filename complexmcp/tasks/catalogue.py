@@ -6,16 +6,19 @@ searched for servers and recipes, and its `SCENARIOS`, if it has one, is a folde
 
 import pkgutil
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.model import Generated
+from complexmcp.servers.pools import DEFAULT_LOCALE
 from complexmcp.servers.server import SimServer
 from complexmcp.servers.tables import Seeded, Table
 from complexmcp.servers.toolbox import Toolbox
+from complexmcp.tasks.generator.walk import Generator
 from complexmcp.tasks.plan import Recipe
 from complexmcp.tasks.task import Task
 
@@ -36,12 +39,21 @@ class Catalogue:
         for each in members:
             if isinstance(each, Recipe) and self.recipes.setdefault(each.name, each) is not each:
                 raise ScenarioError(f'two recipes are named "{each.name}"')
+        self.members = members
+        """Everything that its modules define or import."""
         self.tables = sorted({each.name for each in members if isinstance(each, Table)})
         self.toolbox = Toolbox(dict.fromkeys(filter(_is_server, members)))
         self.task = lru_cache(maxsize=CACHED_SEEDS)(self._make_task)
 
-    def _make_task(self, recipe_name: str, seed: int) -> Task:
-        return self.recipes[recipe_name].make(seeded_world(seed), self.toolbox)
+    def _make_task(self, entry: str | Generated, seed: int, locale: str = DEFAULT_LOCALE) -> Task:
+        seeded = seeded_world(seed, locale)
+        if isinstance(entry, str):
+            return self.recipes[entry].make(seeded, self.toolbox)
+        return self._generator.make(seeded, entry.generate.steps, entry.generate.width)
+
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.members, self.toolbox)
 
 
 def _is_server(member: object) -> TypeGuard[type[SimServer]]:

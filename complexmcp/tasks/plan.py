@@ -44,6 +44,7 @@ class Plan:
         self._offered: list[str] = []
         self._conditions: tuple[Ref, ...] = ()
         self._follows: tuple[str, ...] = ()
+        self._forbidden_by: str | None = None
 
     @property
     def today(self) -> date:
@@ -104,6 +105,10 @@ class Plan:
         self._used += expression.sources()
         self._fields.append(AnswerField(name, kind, expression.value, note, ordered))
 
+    def forbid(self, rule_id: Ref) -> None:
+        """Say that this rule forbids the request. A field of the answer must hold its id."""
+        self._forbidden_by = rule_id.value
+
     def _finish(self, request: str) -> Task:
         if not list(lift(self._answer).sources()):
             raise LookupError("no field of the answer comes from a reply")
@@ -121,6 +126,7 @@ class Plan:
             tools=tuple(sorted({*names})),
             free_texts={text.value: text.facts for text in texts if text.free},
             embedded=tuple(dict.fromkeys(ref.value for ref in self._used if ref.in_text)),
+            forbidden_by=self._forbidden_by,
             script=Script({c.id: lift(c.arguments) for c in self._calls}, lift(self._answer)),
         )
 
