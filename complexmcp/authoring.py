@@ -1,4 +1,4 @@
-"""Everything for writing servers and recipes. The bundled catalogue uses nothing else."""
+"""Everything for writing servers, recipes and phrasebooks. Our catalogue uses nothing else."""
 
 from complexmcp.seeds import Luck
 from complexmcp.servers.lifecycle import Lifecycle
@@ -8,6 +8,8 @@ from complexmcp.servers.server import IdempotencyKey, SimServer, Slow, tool
 from complexmcp.servers.tables import Row, Seeded, table
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.tasks.expressions import Ref, derive, prose, template
+from complexmcp.tasks.generator.phrasebook import Phrasebook
+from complexmcp.tasks.generator.subject import Subject
 from complexmcp.tasks.plan import Plan, recipe
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "Limit",
     "Luck",
     "Page",
+    "Phrasebook",
     "Plan",
     "Record",
     "Ref",
@@ -24,6 +27,7 @@ __all__ = [
     "Seeded",
     "SimServer",
     "Slow",
+    "Subject",
     "ToolError",
     "derive",
     "incidental",

@@ -23,4 +23,5 @@ def test_authoring_exports_exactly_what_servers_and_recipes_need():
         *("Record", "incidental", "table", "Row", "Seeded", "Luck"),
         *("Page", "page", "Cursor", "Limit"),
         *("recipe", "Plan", "Ref", "derive", "prose", "template"),
+        *("Phrasebook", "Subject"),
     }

@@ -1,0 +1,8 @@
+"""Words for the company's employees, to whom every other phrasebook may link."""
+
+from complexmcp.authoring import Phrasebook
+from servers_sim.staff import employees
+
+book = Phrasebook()
+
+employee = book.thing("employee", employees)
