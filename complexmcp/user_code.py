@@ -22,8 +22,12 @@ def load_module(source: str) -> ModuleType:
             return _run_file(path.resolve(), path.read_bytes())
         return import_module(source)
     except (Exception, SystemExit) as error:
-        problem = " ".join(f"{type(error).__name__}: {error}".split())
-        raise ScenarioError(f"{source}: cannot be loaded: {problem}") from error
+        raise ScenarioError(f"{source}: cannot be loaded: {one_line(error)}") from error
+
+
+def one_line(error: BaseException) -> str:
+    """What a user's code raised."""
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 @lru_cache(maxsize=64)

@@ -185,6 +185,7 @@ def _refund(seeded: Seeded, paid: float, reason: Reason) -> float:
 class Logistics(SimServer):
     """Carriers, shipping rates, shipments, parcel tracking and returns."""
 
+    depends_on = ("erp",)
     per_minute = 90
 
     @tool

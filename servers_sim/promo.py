@@ -7,6 +7,7 @@ from pydantic import Field
 
 from complexmcp.authoring import (
     Cursor,
+    IdempotencyKey,
     Lifecycle,
     Limit,
     Page,
@@ -14,7 +15,6 @@ from complexmcp.authoring import (
     Row,
     SimServer,
     ToolError,
-    incidental,
     page,
     table,
     tool,
@@ -80,7 +80,6 @@ class Coupon(Record):
     status: CouponStatus
     issued_on: date
     order_id: str | None = None
-    idempotency_key: str | None = incidental(default=None)
 
 
 class Announcement(Record):
@@ -139,6 +138,8 @@ def announcements(row: Row) -> Announcement:
 
 class Promo(SimServer):
     """Promotions, loyalty discounts, price quotes, coupons and storefront announcements."""
+
+    depends_on = ("erp",)
 
     @tool
     def list_promotions(
@@ -237,14 +238,9 @@ class Promo(SimServer):
         self,
         customer_id: CustomerId,
         amount: Annotated[float, Field(ge=1, le=1_000), "The money that it is worth."],
-        idempotency_key: Annotated[
-            str | None, Field(max_length=200), "The same key and customer again issue nothing new."
-        ] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> Coupon:
         """Give a customer a money-off coupon, up to the amount that their tier allows."""
-        for earlier in self[coupons].of(customer_id):
-            if idempotency_key and earlier.idempotency_key == idempotency_key:
-                return earlier
         if amount > self.get_discount_rule(self[customers].get(customer_id).tier).max_coupon_amount:
             raise ToolError(403, "That is more than this customer's tier allows. See its rule.")
         return self[coupons].create(
@@ -254,7 +250,6 @@ class Promo(SimServer):
                 amount=round(amount, 2),
                 status="issued",
                 issued_on=self.today,
-                idempotency_key=idempotency_key,
             ),
             customer_id,
             round(amount * 100),

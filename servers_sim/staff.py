@@ -1,5 +1,6 @@
 """The company's employees, whom records on every server refer to."""
 
+import re
 from typing import Annotated, Literal, get_args
 
 from complexmcp.authoring import Record, Row, table
@@ -18,7 +19,9 @@ class Employee(Record):
 
 
 def email_of(name: str, domain: str) -> str:
-    return f"{'.'.join(name.lower().split())}@{domain}.example"
+    """Titles lose their punctuation. Letters of any script stay, so no two people share one."""
+    words = re.sub(r"[.,()]", " ", name.casefold()).split()
+    return f"{'.'.join(words)}@{domain}.example"
 
 
 @table("EMP", size=36)

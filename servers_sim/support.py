@@ -7,6 +7,7 @@ from pydantic import Field
 
 from complexmcp.authoring import (
     Cursor,
+    IdempotencyKey,
     Lifecycle,
     Limit,
     Page,
@@ -15,7 +16,6 @@ from complexmcp.authoring import (
     Seeded,
     SimServer,
     ToolError,
-    incidental,
     page,
     table,
     tool,
@@ -57,7 +57,6 @@ class Ticket(Record):
     assignee_id: str | None
     opened_on: date
     age_days: int
-    idempotency_key: str | None = incidental(default=None)
 
 
 class Reply(Record):
@@ -125,6 +124,7 @@ def _team_ids(seeded: Seeded) -> tuple[str, ...]:
 class Support(SimServer):
     """Customer support tickets, their replies, and the service levels that apply to them."""
 
+    depends_on = ("erp",)
     hint = "A 409 means that the ticket's status forbids it: read the ticket before trying again."
 
     @tool
@@ -170,14 +170,10 @@ class Support(SimServer):
         description: Body,
         priority: Priority = "normal",
         order_id: Annotated[str | None, "The customer's order that it is about, if any."] = None,
-        idempotency_key: Annotated[
-            str | None, Field(max_length=200), "The same key and customer again open nothing new."
-        ] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> Ticket:
         """Open a new, unassigned support ticket for a customer."""
-        for earlier in self[tickets].of(customer_id):
-            if idempotency_key and earlier.idempotency_key == idempotency_key:
-                return earlier
+        self[customers].get(customer_id)
         if order_id is not None and self[orders].get(order_id).customer_id != customer_id:
             raise ToolError(422, f"Order {order_id} is another customer's. Check whose it is.")
         return self[tickets].create(
@@ -192,7 +188,6 @@ class Support(SimServer):
                 assignee_id=None,
                 opened_on=self.today,
                 age_days=0,
-                idempotency_key=idempotency_key,
             ),
             customer_id,
         )

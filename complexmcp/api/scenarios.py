@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,14 +19,28 @@ from complexmcp.scenario.reading import (
     read_bytes,
 )
 from complexmcp.scenario.section import unknown
-from complexmcp.tasks.catalogue import installed
+from complexmcp.tasks.catalogue import Catalogue, extended, installed
 from complexmcp.values import canonical, snapshot
 
 ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 
 
+@dataclass(eq=False, frozen=True, slots=True)
+class Reading:
+    """A scenario that has not yet met its catalogue. `origin` and `arguments` are as in `Setup`."""
+
+    scenario: Scenario
+    origin: str
+    arguments: tuple[str, ...]
+
+
 def resolve_scenario(given: ScenarioLike) -> Setup:
     """Takes a bundled name, a path, a dict, a `Scenario`, or a dict written as JSON or YAML."""
+    reading = read_scenario(given)
+    return _set_up(reading, _catalogue_of(reading.scenario, reading.origin))
+
+
+def read_scenario(given: ScenarioLike) -> Reading:
     if isinstance(given, Scenario):
         return _of_model(given)
     if isinstance(given, str) and given in installed().scenarios:
@@ -58,38 +73,56 @@ def with_changes(setup: Setup, changes: Mapping[str, Any]) -> Setup:
     flags = [
         part for key, value in changes.items() for part in ("--set", f"{key}={canonical(value)}")
     ]
-    return Setup(scenario, setup.catalogue, setup.origin, (*setup.arguments, *flags))
+    catalogue = _catalogue_of(scenario, setup.origin)
+    return Setup(scenario, catalogue, setup.origin, (*setup.arguments, *flags))
+
+
+def _catalogue_of(scenario: Scenario, origin: str) -> Catalogue:
+    if not scenario.catalogues:
+        return installed()
+    with errors_from(f"{origin}: catalogues"):
+        return extended(scenario.catalogues)
+
+
+@lru_cache(maxsize=128)
+def _set_up(reading: Reading, catalogue: Catalogue) -> Setup:
+    return Setup(reading.scenario, catalogue, reading.origin, reading.arguments)
 
 
 @lru_cache(maxsize=64)
-def _of_model(scenario: Scenario) -> Setup:
+def _of_model(scenario: Scenario) -> Reading:
     origin = "scenario" if scenario.name == "custom" else f"scenario {scenario.name}"
-    return Setup(scenario, installed(), origin, (canonical(as_data(scenario)),))
+    return Reading(scenario, origin, (canonical(as_data(scenario)),))
 
 
 @lru_cache(maxsize=64)
-def _of_json(text: str) -> Setup:
+def _of_json(text: str) -> Reading:
     with errors_from("scenario"):
         scenario = from_data(json.loads(text))
     return _of_model(scenario)
 
 
 @lru_cache(maxsize=64)
-def _bundled(name: str) -> Setup:
+def _bundled(name: str) -> Reading:
     path = installed().scenarios[name]
-    return _of_text(read_bytes(path), path.name, name)
+    return _of_text(read_bytes(path), path.parent, path.name, name)
 
 
-def _of_file(path: Path) -> Setup:
+def _of_file(path: Path) -> Reading:
     if not path.suffix and not os.path.exists(path):  # noqa: PTH110 (which raises on a long name)
         raise ScenarioError(unknown("scenario", str(path), installed().scenarios))
     with errors_from(str(path)):
         text = read_bytes(path)
-    return _of_text(text, str(path), str(path))
+    return _of_text(text, path.parent, str(path), str(path))
 
 
 @lru_cache(maxsize=64)
-def _of_text(text: bytes, origin: str, argument: str) -> Setup:
+def _of_text(text: bytes, folder: Path, origin: str, argument: str) -> Reading:
+    """Its files are joined to its folder, so that the `Scenario` can be run without the YAML."""
     with errors_from(origin):
         scenario = from_data(parse_yaml(text), Path(origin).stem)
-    return Setup(scenario, installed(), origin, (argument,))
+    sources = tuple(
+        str(folder / Path(each).expanduser()) if each.endswith(".py") else each
+        for each in scenario.catalogues
+    )
+    return Reading(scenario.model_copy(update={"catalogues": sources}), origin, (argument,))

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from complexmcp.cli.check import check
 from complexmcp.cli.demo import demo
 from complexmcp.cli.listing import list_things
 from complexmcp.cli.run import run
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(run)
+app.command()(check)
 app.command("list")(list_things)
 
 

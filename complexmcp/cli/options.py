@@ -23,9 +23,13 @@ SetOption = Annotated[
 ]
 
 
-def setup_from(scenario: str, assignments: list[str] | None) -> Setup:
-    # As under `python -m`, an agent's module is looked for in the current folder too.
+def import_from_here() -> None:
+    """As under `python -m`, a user's module is looked for in the current folder too."""
     sys.path.append(str(Path.cwd()))
+
+
+def setup_from(scenario: str, assignments: list[str] | None) -> Setup:
+    import_from_here()
     return with_changes(resolve_scenario(scenario), dict(map(assignment, assignments or ())))
 
 

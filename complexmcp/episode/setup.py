@@ -1,8 +1,9 @@
 """A scenario made ready to run: checked against the catalogue, with all that its seeds share."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache, partial
 
 from complexmcp.episode.stage import Stage
 from complexmcp.episode.yardsticks import SeedYardsticks
@@ -10,7 +11,10 @@ from complexmcp.errors import ScenarioError
 from complexmcp.faults.aiming import aim
 from complexmcp.registry.lineup import Lineup
 from complexmcp.scenario.model import Scenario
+from complexmcp.scenario.rule import Rule
 from complexmcp.scenario.section import unknown
+from complexmcp.servers.pools import pools_for
+from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, seeded_world
 from complexmcp.tasks.task import Task
 
@@ -40,7 +44,10 @@ class Setup:
                     raise ScenarioError(
                         f"tasks[{place}]: {unknown('task', name, catalogue.recipes)}"
                     )
-            self._aims = aim(scenario.faults, catalogue.toolbox, catalogue.tables)
+            pools_for(scenario.locale)
+            self._toolbox = _toolbox_for(scenario.faults, catalogue.toolbox)
+            self._aims_at = cache(partial(aim, scenario.faults, tables=catalogue.tables))
+            self._aims_at(self._toolbox)
         self.stage = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._stage)
         self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
 
@@ -52,9 +59,28 @@ class Setup:
         """With None for `tools`, only the task's own are listed."""
         with errors_from(self.origin):
             task = self.task(seed)
-            lineup = Lineup(self.catalogue.toolbox, task.tools, tools, seed)
+            lineup = Lineup(self._toolbox, task.tools, tools, seed, self.scenario.twin_share)
         seeded = seeded_world(seed, self.scenario.locale)
-        return Stage(self.scenario, self._aims, seeded, task, lineup)
+        return Stage(self.scenario, self._aims_at(lineup.toolbox), seeded, task, lineup)
 
     def _yardsticks(self, seed: int) -> SeedYardsticks:
         return SeedYardsticks(self.stage(seed, None))
+
+
+def _toolbox_for(rules: Sequence[Rule], originals: Toolbox) -> Toolbox:
+    """Unless a rule names twins, rules are checked, and spellings suggested, among originals."""
+
+    def unmatched(toolbox: Toolbox) -> int:
+        return sum(
+            _misses(rule.tools, toolbox.tools) + _misses(rule.servers, toolbox.servers)
+            for rule in rules
+        )
+
+    missed = unmatched(originals)
+    return (
+        originals.with_twins if missed and unmatched(originals.with_twins) < missed else originals
+    )
+
+
+def _misses(globs: Sequence[str] | None, names: Collection[str]) -> int:
+    return sum(not any(fnmatchcase(name, glob) for name in names) for glob in globs or ())

@@ -56,6 +56,7 @@ def terms(text: str) -> list[str]:
     return [*map(_singular, words)]
 
 
+@lru_cache(maxsize=8192)
 def _singular(word: str) -> str:
     stem = re.sub(r"(ch|sh|x|ss|tus)es$", r"\1", re.sub(r"(?<=..)ies$", "y", word))
     return stem.removesuffix("s") or word
@@ -73,12 +74,11 @@ def best_matches(tools: Sequence[Tool], query: str, k: int) -> list[Tool]:
     documents = [_document(tool) for tool in tools]
     mean_length = sum(length for _, length in documents) / max(1, len(tools))
     scores = [math.inf if tool.name == query else 0.0 for tool in tools]
+    dampings = [_K1 * (1 - _B + _B * length / mean_length) for _, length in documents]
     for term in dict.fromkeys(terms(query)):
-        holders = [at for at, (counts, _) in enumerate(documents) if term in counts]
+        holders = [(at, counts[term]) for at, (counts, _) in enumerate(documents) if term in counts]
         rarity = math.log(1 + (len(tools) - len(holders) + 0.5) / (len(holders) + 0.5))
-        for at in holders:
-            counts, length = documents[at]
-            damping = _K1 * (1 - _B + _B * length / mean_length)
-            scores[at] += rarity * counts[term] * (_K1 + 1) / (counts[term] + damping)
+        for at, count in holders:
+            scores[at] += rarity * count * (_K1 + 1) / (count + dampings[at])
     ranked = sorted((at for at, score in enumerate(scores) if score), key=lambda at: -scores[at])
     return [tools[at] for at in ranked[: max(0, k)]]

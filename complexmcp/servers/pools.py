@@ -2,10 +2,11 @@
 
 import difflib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 
 from complexmcp.errors import ScenarioError
 
@@ -39,26 +40,33 @@ def _from_faker(locale: str) -> Pools:
     if locale not in AVAILABLE_LOCALES:
         by_case = {each.lower(): each for each in AVAILABLE_LOCALES}
         near = by_case[difflib.get_close_matches(locale.lower(), by_case, n=1, cutoff=0)[0]]
-        raise ScenarioError(
-            f'locale: unknown locale "{locale}"; did you mean "{near}"?'
-        )
+        raise ScenarioError(f'locale: unknown locale "{locale[:80]}"; did you mean "{near}"?')
     fake = Faker(locale)
     fake.seed_instance(0)
+    default = pools_for(DEFAULT_LOCALE)
+
+    def pool(make: Callable[[], str], spare: tuple[str, ...]) -> tuple[str, ...]:
+        return distinct_entries(make, len(spare), spare)
+
     return Pools(
-        people=distinct_entries(fake.name, 599),
-        companies=distinct_entries(fake.company, 307),
-        cities=distinct_entries(fake.city, 211),
-        streets=distinct_entries(fake.street_address, 211),
-        sentences=distinct_entries(fake.sentence, 211),
+        people=pool(fake.name, default.people),
+        companies=pool(fake.company, default.companies),
+        cities=pool(fake.city, default.cities),
+        streets=pool(fake.street_address, default.streets),
+        sentences=pool(fake.sentence, default.sentences),
     )
 
 
-def distinct_entries(make: Callable[[], str], size: int) -> tuple[str, ...]:
-    """Up to `size` entries. A small locale may not have that many."""
+def distinct_entries(
+    make: Callable[[], str], size: int, spare: Iterable[str] = ()
+) -> tuple[str, ...]:
+    """Up to `size` entries. Where a small locale runs out, `spare` ones keep records distinct."""
     kept: dict[str, str] = {}
-    for _ in range(5 * size):
-        entry = " ".join(make().split())
+    for text in chain((make() for _ in range(5 * size)), spare):
+        entry = " ".join(text.split())
         folded = entry.casefold()
-        if len(kept) < size and not any(folded in other or other in folded for other in kept):
+        if entry and not any(folded in other or other in folded for other in kept):
             kept[folded] = entry
+        if len(kept) == size:
+            break
     return tuple(kept.values())

@@ -1,13 +1,20 @@
 """All the tools of a set of servers, by name, and how they stand in for each other."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from copy import copy
+from functools import cached_property
 
 from complexmcp.errors import ScenarioError, did_you_mean
 from complexmcp.servers.server import SimServer
-from complexmcp.servers.tools import Tool, tools_of
+from complexmcp.servers.tools import PORTABLE_NAME, Tool, tools_of
+from complexmcp.servers.twins import Twin, twins_of
 
 
 class Toolbox:
+    """It holds originals only. `with_twins` is the toolbox that has their near-twins too."""
+
     def __init__(self, servers: Iterable[type[SimServer]]) -> None:
         self.servers: dict[str, type[SimServer]] = {}
         self.tools: dict[str, Tool] = {}
@@ -24,6 +31,24 @@ class Toolbox:
             if not tool.owner.standalone and not tool.declared.diagnostic
         )
         """The tools that may be listed for a task that does not need them."""
+        self.twins: dict[str, Twin] = {}
+
+    @cached_property
+    def with_twins(self) -> Toolbox:
+        """A twin whose name is taken, or would be too long, is left out."""
+        if self.twins:
+            return self
+        wider = copy(self)
+        wider.twins = {
+            twin.name: twin
+            for twin in twins_of([self.tools[name] for name in self.distractors])
+            if twin.name not in self.tools
+            and twin.server not in self.servers
+            and PORTABLE_NAME.fullmatch(twin.name)
+        }
+        wider.tools = self.tools | wider.twins
+        wider.servers = self.servers | {twin.server: twin.owner for twin in wider.twins.values()}
+        return wider
 
     def get(self, name: str) -> Tool:
         if name not in self.tools:

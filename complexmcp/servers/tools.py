@@ -17,7 +17,7 @@ from complexmcp.servers.world import World
 from complexmcp.trace import Traits
 from complexmcp.values import Json
 
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class Tool:
@@ -32,9 +32,8 @@ class Tool:
         self.traits: Traits = self.declared.traits
         self.per_minute = self.declared.per_minute or owner.per_minute
         self.slow = inspect.isgeneratorfunction(method)
-        self.summary = " ".join((method.__doc__ or "").split())
-        if not _PORTABLE_NAME.fullmatch(self.name):
-            raise ScenarioError(f"tool {self.name}: a name must match {_PORTABLE_NAME.pattern}")
+        if not PORTABLE_NAME.fullmatch(self.name):
+            raise ScenarioError(f"tool {self.name}: a name must match {PORTABLE_NAME.pattern}")
         if not self.summary:
             raise ScenarioError(f"tool {self.name}: it needs a docstring, to be its description")
 
@@ -42,9 +41,17 @@ class Tool:
         return f"Tool({self.name})"
 
     @cached_property
+    def summary(self) -> str:
+        return " ".join((self.method.__doc__ or "").split())
+
+    @cached_property
     def parameters(self) -> dict[str, bool]:
         """Each argument's name, and whether it is required."""
         return {each.name: each.default is each.empty for each in schemas.parameters(self.method)}
+
+    @property
+    def required(self) -> set[str]:
+        return {name for name, needed in self.parameters.items() if needed}
 
     @cached_property
     def input_schema(self) -> dict[str, Json]:

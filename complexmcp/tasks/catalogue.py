@@ -1,19 +1,21 @@
-"""The servers, recipes and scenarios of every installed catalogue.
+"""The servers, recipes and scenarios of a set of catalogues.
 
-A catalogue is a package named in the `complexmcp.catalogues` entry-point group. Its modules are
-searched for servers and recipes, and its `SCENARIOS`, if it has one, is a folder of YAML files.
+A catalogue is a package named in the `complexmcp.catalogues` entry-point group, or a package or
+file that a scenario names. Its modules are searched for servers and recipes. Its `SCENARIOS`, if it
+has one, is a folder of YAML files, and its `VERSION` goes up whenever its worlds or tasks change.
 """
 
 import pkgutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
-from importlib import import_module
+from hashlib import blake2b
 from pathlib import Path
 from types import ModuleType
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from complexmcp.errors import ScenarioError
 from complexmcp.scenario.model import Generated
+from complexmcp.servers.flaws import flaws
 from complexmcp.servers.pools import DEFAULT_LOCALE
 from complexmcp.servers.server import SimServer
 from complexmcp.servers.tables import Seeded, Table
@@ -21,6 +23,7 @@ from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.generator.walk import Generator
 from complexmcp.tasks.plan import Recipe
 from complexmcp.tasks.task import Task
+from complexmcp.user_code import load_module
 
 CACHED_SEEDS = 256
 
@@ -28,20 +31,24 @@ seeded_world = lru_cache(maxsize=CACHED_SEEDS)(Seeded)
 
 
 class Catalogue:
-    def __init__(self, modules: Iterable[ModuleType]) -> None:
+    def __init__(self, packages: Iterable[ModuleType]) -> None:
+        self.packages = tuple(dict.fromkeys(packages))
+        editions = "\n".join(sorted(map(_edition, self.packages)))
+        self.fingerprint = blake2b(editions.encode(), digest_size=8).hexdigest()
+        """Results can be compared only if they come from catalogues with the same fingerprint."""
         self.recipes: dict[str, Recipe] = {}
         self.scenarios: dict[str, Path] = {}
         members: list[object] = []
-        for module in modules:
+        for module in (each for package in self.packages for each in modules_of(package)):
             members += vars(module).values()
-            if folder := getattr(module, "SCENARIOS", None):
+            if isinstance(folder := getattr(module, "SCENARIOS", None), Path):
                 self.scenarios |= {path.stem: path for path in sorted(folder.glob("*.yaml"))}
         for each in members:
             if isinstance(each, Recipe) and self.recipes.setdefault(each.name, each) is not each:
                 raise ScenarioError(f'two recipes are named "{each.name}"')
         self.members = members
         """Everything that its modules define or import."""
-        self.tables = sorted({each.name for each in members if isinstance(each, Table)})
+        self.tables = _by_name(each for each in members if isinstance(each, Table))
         self.toolbox = Toolbox(dict.fromkeys(filter(_is_server, members)))
         self.task = lru_cache(maxsize=CACHED_SEEDS)(self._make_task)
 
@@ -60,10 +67,31 @@ def _is_server(member: object) -> TypeGuard[type[SimServer]]:
     return isinstance(member, type) and issubclass(member, SimServer) and member is not SimServer
 
 
+def _by_name(tables: Iterable[Table[Any]]) -> dict[str, Table[Any]]:
+    """Grading knows a table by its name alone, so it would mix up two that shared one."""
+    named: dict[str, Table[Any]] = {}
+    for table in sorted(tables, key=lambda each: each.name):
+        if named.setdefault(table.name, table) is not table:
+            raise ScenarioError(
+                f'two tables are named "{table.name}"; rename one or its file, '
+                "or if one listed file imports another, make a package of them"
+            )
+    return named
+
+
+def _edition(package: ModuleType) -> str:
+    """Its name, and its `VERSION` or else a hash of its source. Where it lies plays no part."""
+    if hasattr(package, "VERSION") and hasattr(package, "__path__"):
+        return f"{package.__name__} {package.VERSION}"
+    files = [Path(each.__file__) for each in modules_of(package) if each.__file__]
+    hashes = [f"{file.name} {blake2b(file.read_bytes()).hexdigest()}" for file in files]
+    return " ".join([package.__name__.rpartition(".")[2], *hashes])
+
+
 def modules_of(package: ModuleType) -> Iterator[ModuleType]:
     yield package
     for found in pkgutil.walk_packages(getattr(package, "__path__", []), f"{package.__name__}."):
-        yield import_module(found.name)
+        yield load_module(found.name)
 
 
 @cache
@@ -71,4 +99,18 @@ def installed() -> Catalogue:
     from importlib.metadata import entry_points
 
     points = sorted(entry_points(group="complexmcp.catalogues"), key=lambda point: point.name)
-    return Catalogue(module for point in points for module in modules_of(point.load()))
+    return Catalogue(point.load() for point in points)
+
+
+def extended(sources: Sequence[str]) -> Catalogue:
+    """The installed catalogues, and these files and packages. An edited file is loaded afresh."""
+    return _with_packages(tuple(map(load_module, sources)))
+
+
+@lru_cache(maxsize=16)
+def _with_packages(packages: tuple[ModuleType, ...]) -> Catalogue:
+    catalogue = Catalogue([*installed().packages, *packages])
+    added = [name for name in catalogue.toolbox.tools if name not in installed().toolbox.tools]
+    if flaw := next(flaws(catalogue.toolbox, added), None):
+        raise ScenarioError(flaw)
+    return catalogue

@@ -41,7 +41,6 @@ class Document(Record):
     reviewer_id: str | None = None
     shares: tuple[Share, ...] = ()
     version: int = incidental(default=1)
-    idempotency_key: str | None = incidental(default=None)
 
 
 class DocumentSummary(Record):

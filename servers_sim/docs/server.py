@@ -8,6 +8,7 @@ from pydantic import Field
 
 from complexmcp.authoring import (
     Cursor,
+    IdempotencyKey,
     Lifecycle,
     Limit,
     Page,
@@ -125,13 +126,9 @@ class Docs(SimServer):
         title: Title,
         body: Markdown,
         owner_id: Annotated[str | None, "An employee's id. By default, the folder's owner."] = None,
-        idempotency_key: Annotated[str | None, "Makes it safe to send this call again."] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> Document:
         """Save a new Markdown document, such as a report or notes, as a draft in a folder."""
-        if idempotency_key:
-            for earlier in self[documents]:
-                if earlier.idempotency_key == idempotency_key:
-                    return earlier
         folder = self[folders].get(folder_id)
         owner = owner_id or folder.owner_id
         self._check_admitted(folder, owner)
@@ -143,7 +140,6 @@ class Docs(SimServer):
                 body=body,
                 owner_id=owner,
                 created_on=self.today,
-                idempotency_key=idempotency_key,
             ),
             folder_id,  # Not the title: an agent may word that as it likes.
         )

@@ -55,6 +55,7 @@ def _version(tag: str) -> tuple[int, ...]:
 class Git(SimServer):
     """Git hosting: repositories, branches, pull requests, code review, CI checks and releases."""
 
+    depends_on = ("tracker",)
     per_minute = 80
 
     @tool

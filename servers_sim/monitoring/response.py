@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 from typing import Annotated, Literal
 
-from complexmcp.authoring import Lifecycle, Record, Row, incidental, table
+from complexmcp.authoring import Lifecycle, Record, Row, table
 from servers_sim.monitoring.fleet import services
 from servers_sim.monitoring.telemetry import METRICS, Metric
 from servers_sim.staff import TEAMS, employees, someone_in
@@ -47,7 +47,6 @@ class Incident(Record):
     status: IncidentStatus
     commander_id: str
     opened_on: date
-    idempotency_key: str | None = incidental(default=None)
 
 
 class Silence(Record):

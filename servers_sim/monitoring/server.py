@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from complexmcp.authoring import Cursor, Limit, Page, Record, SimServer, ToolError, page, tool
+from complexmcp.authoring import (
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    Page,
+    Record,
+    SimServer,
+    ToolError,
+    page,
+    tool,
+)
 from servers_sim.monitoring.diagnostics import ADVICE, Diagnosis, ServerHealth, ServerName
 from servers_sim.monitoring.fleet import Service, ServiceId, services
 from servers_sim.monitoring.response import (
@@ -164,12 +174,9 @@ class Monitoring(SimServer):
         service_id: ServiceId,
         title: ShortText,
         severity: Severity,
-        idempotency_key: Annotated[str | None, "Send the same key again to retry safely."] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> Incident:
         """Declare an incident on a service. The primary on call becomes its commander."""
-        for earlier in self[incidents].of(service_id):
-            if idempotency_key and earlier.idempotency_key == idempotency_key:
-                return earlier
         return self[incidents].create(
             lambda incident_id: Incident(
                 incident_id=incident_id,
@@ -179,7 +186,6 @@ class Monitoring(SimServer):
                 status="investigating",
                 commander_id=self.get_on_call(service_id).primary_id,
                 opened_on=self.today,
-                idempotency_key=idempotency_key,
             ),
             service_id,
             severity,

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from itertools import product as combinations
 from typing import Annotated, Literal, get_args
 
-from complexmcp.authoring import Record, Row, incidental, table
+from complexmcp.authoring import Record, Row, table
 from servers_sim.staff import someone_in
 
 IssueId = Annotated[str, "An issue's id, such as ISS-123456."]
@@ -68,7 +68,6 @@ class Issue(Record):
     sprint_id: str | None = None
     blocker_ids: tuple[str, ...] = ()
     closed_on: date | None = None
-    idempotency_key: str | None = incidental(default=None)
 
 
 class IssueComment(Record):

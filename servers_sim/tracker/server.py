@@ -7,6 +7,7 @@ from pydantic import Field
 
 from complexmcp.authoring import (
     Cursor,
+    IdempotencyKey,
     Lifecycle,
     Limit,
     Page,
@@ -125,12 +126,10 @@ class Tracker(SimServer):
         project_id: ProjectId,
         title: Annotated[str, Field(min_length=1, max_length=200)],
         description: Annotated[str, Field(max_length=10_000)] = "",
-        idempotency_key: Annotated[str | None, "Makes it safe to send this call again."] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> Issue:
         """File a new bug or piece of work in a project's backlog."""
-        for earlier in self[issues].of(project_id):
-            if idempotency_key and earlier.idempotency_key == idempotency_key:
-                return earlier
+        self[projects].get(project_id)
         return self[issues].create(
             lambda issue_id: Issue(
                 issue_id=issue_id,
@@ -138,7 +137,6 @@ class Tracker(SimServer):
                 title=title,
                 description=description,
                 created_on=self.today,
-                idempotency_key=idempotency_key,
             ),
             project_id,
         )

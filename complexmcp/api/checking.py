@@ -1,0 +1,183 @@
+"""Tests a scenario, or a file of servers and recipes, for what would make its scores wrong."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from complexmcp.api.running import run
+from complexmcp.api.scenarios import read_scenario, resolve_scenario
+from complexmcp.episode.setup import Setup
+from complexmcp.errors import ScenarioError
+from complexmcp.scenario.model import Generated, Scenario, as_data
+from complexmcp.servers.flaws import flaws
+from complexmcp.servers.schemas import reply_adapter
+from complexmcp.servers.tables import Seeded, Table
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.servers.tools import Tool
+from complexmcp.servers.world import World
+from complexmcp.tasks.catalogue import Catalogue, installed
+from complexmcp.user_code import load_module, one_line
+from complexmcp.values import canonical
+
+_UNREPEATABLE = "draw on luck alone, and never on the time, `random`, `hash` or a set's order"
+_CHILD = "from complexmcp.api.checking import print_digests; print_digests()"
+
+
+def check(target: str, seeds: int) -> list[str]:
+    """One line for each problem. Each task is tried on `seeds` seeds."""
+    try:
+        return list(_problems(target, seeds))
+    except ScenarioError as error:
+        return [str(error)]
+
+
+def _problems(target: str, seeds: int) -> Iterator[str]:
+    given = None if target.endswith(".py") else read_scenario(target).scenario
+    sources = given.catalogues if given else (target,)
+    own = _own_catalogue(sources)
+    if not own.toolbox.tools and not own.recipes and not given:
+        raise ScenarioError(f"{target}: it defines no tool and no recipe")
+    toolbox = Catalogue([*installed().packages, *own.packages]).toolbox
+    flawed = list(flaws(toolbox, own.toolbox.tools))
+    yield from flawed
+    for tool in own.toolbox.tools.values():
+        if tool.traits.writes and not tool.traits.read_back and not tool.owner.standalone:
+            yield f"tool {tool.name}: a write needs a read_back, to show whether it happened"
+    if flawed:
+        return
+    if given:
+        resolve_scenario(target)
+    elif own.recipes:
+        given = Scenario(name=Path(target).stem, catalogues=sources, tasks=tuple(own.recipes))
+    if given:
+        yield from _of_tasks(resolve_scenario(given), seeds)
+    yield from _of_repeats(sources, given, seeds)
+
+
+def _own_catalogue(sources: tuple[str, ...]) -> Catalogue:
+    return Catalogue(map(load_module, sources)) if sources else installed()
+
+
+def _seeds_by_task(scenario: Scenario, seeds: int) -> Iterator[tuple[str, range]]:
+    count = len(scenario.tasks)
+    for place, entry in enumerate(scenario.tasks):
+        label = f"tasks[{place}]" if isinstance(entry, Generated) else f"task {entry}"
+        yield label, range(place, count * seeds, count)
+
+
+def _of_tasks(setup: Setup, seeds: int) -> Iterator[str]:
+    """A task's problems are told for the first seed that has any."""
+    for label, own_seeds in _seeds_by_task(setup.scenario, seeds):
+        for seed in own_seeds:
+            try:
+                found = [*_of_golden_calls(setup, seed), *_of_baselines(setup.scenario, seed)]
+            except Exception as error:
+                found = [one_line(error.__cause__ or error)]
+            yield from (f"{label}, seed {seed}: {problem}" for problem in dict.fromkeys(found))
+            if found:
+                break
+
+
+def _of_golden_calls(setup: Setup, seed: int) -> Iterator[str]:
+    tools, world = setup.catalogue.toolbox.tools, World(Seeded(seed, setup.scenario.locale))
+    for step in setup.task(seed).steps:
+        tool, read_back = tools[step.tool], tools.get(step.traits.read_back or "")
+        shared = {name: step.arguments[name] for name in read_back.required} if read_back else {}
+        before = read_back and _reply(read_back, world, shared)
+        reply = tool.run(world, tool.validate(step.arguments_json))
+        try:
+            reply_adapter(tool.method).validate_json(reply, strict=True)
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            yield f'the reply of {tool.name} does not fit its schema: "{where}": {first["msg"]}'
+        if read_back and _reply(read_back, world, shared) == before:
+            yield f"{read_back.name} does not show what {tool.name} wrote"
+        for name in step.fallbacks:
+            other = json.loads(_reply(tools[name], world, step.arguments) or "{}")
+            if not json.loads(reply).items() <= other.items():
+                yield f"the fallback {name} does not answer as {tool.name} does"
+
+
+def _reply(tool: Tool, world: World, arguments: dict[str, Any]) -> str | None:
+    try:
+        return tool.run(world, tool.validate(canonical(arguments)))
+    except ToolError:
+        return None
+
+
+def _of_baselines(scenario: Scenario, seed: int) -> Iterator[str]:
+    oracle = run(scenario, agent="oracle", seed=seed)
+    if not oracle.metrics.success:
+        reason = oracle.error.splitlines()[-1] if oracle.error else " ".join(oracle.why_failed)
+        yield f"the oracle does not solve it: {reason}"
+    if run(scenario, agent="idle", seed=seed).metrics.success:
+        yield "idle solves it by doing nothing"
+
+
+def _of_repeats(sources: tuple[str, ...], scenario: Scenario | None, seeds: int) -> Iterator[str]:
+    first, again = _digests(sources, scenario, seeds), _digests(sources, scenario, seeds)
+    request = [sys.path, sources, scenario and as_data(scenario), seeds]
+    hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    child = subprocess.run(
+        [sys.executable, "-c", _CHILD],
+        input=json.dumps(request).encode(),
+        env={**os.environ, "PYTHONHASHSEED": hash_seed},
+        capture_output=True,
+        check=False,
+    )
+    if child.returncode:
+        last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        yield f"it cannot be run in another process: {last}"
+    elsewhere = first if child.returncode else json.loads(child.stdout.splitlines()[-1])
+    for label, digest in first.items():
+        if isinstance(digest, list):
+            yield from (f"{label}: {error}" for error in digest if label.startswith("table"))
+        elif digest != again[label]:
+            yield f"{label}: it differs between two runs on one seed; {_UNREPEATABLE}"
+        elif digest != elsewhere.get(label):
+            yield f"{label}: it differs in another process; {_UNREPEATABLE}"
+
+
+def print_digests() -> None:
+    """The other process's side of `_of_repeats`. A user's file may have printed before it."""
+    sys.path[:], sources, data, seeds = json.loads(sys.stdin.buffer.read())
+    print("\n" + json.dumps(_digests(tuple(sources), data and Scenario(**data), seeds)))
+
+
+def _digests(
+    sources: tuple[str, ...], scenario: Scenario | None, seeds: int
+) -> dict[str, str | list[str]]:
+    """A hash for each table and each task. One that crashes has its error instead, in a list."""
+    locale = scenario.locale if scenario else Scenario.model_fields["locale"].default
+    views: dict[str, Callable[[], object]] = {
+        f"table {name}": partial(_rows, table, locale)
+        for name, table in _own_catalogue(sources).tables.items()
+    }
+    for label, own_seeds in _seeds_by_task(scenario, seeds) if scenario else ():
+        assert scenario
+        views[label] = partial(_episodes, scenario, own_seeds)
+    digests: dict[str, str | list[str]] = {}
+    for label, view in views.items():
+        try:
+            digests[label] = blake2b(ascii(view()).encode()).hexdigest()
+        except Exception as error:
+            digests[label] = [one_line(error)]
+    return digests
+
+
+def _rows(table: Table[Any], locale: str) -> object:
+    return list(World(Seeded(0, locale))[table])
+
+
+def _episodes(scenario: Scenario, seeds: range) -> object:
+    episodes = (run(scenario, agent="oracle", seed=seed) for seed in seeds)
+    return [(each.task.description, each.digest) for each in episodes]

@@ -1,0 +1,27 @@
+"""`complexmcp check`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from complexmcp.api import checking
+from complexmcp.cli.options import JsonFlag, import_from_here
+from complexmcp.cli.terminal import print_json, printable
+
+
+def check(
+    target: Annotated[str, typer.Argument(help="A scenario, or a .py file of servers and tasks.")],
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds each task is tried on.")] = 10,
+    as_json: JsonFlag = False,
+) -> None:
+    """Test schemas, partners and determinism, and that the oracle solves what idle does not."""
+    import_from_here()
+    with redirect_stdout(sys.stderr):
+        problems = checking.check(target, seeds)
+    if as_json:
+        print_json({"target": target, "seeds": seeds, "problems": problems})
+    else:
+        print(*map(printable, problems or [f"{target}: no problems found"]), sep="\n")
+    raise typer.Exit(1 if problems else 0)

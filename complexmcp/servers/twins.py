@@ -1,0 +1,111 @@
+"""Near-twins: tools that look and work like an original, but answer from other data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from complexmcp.seeds import Luck
+from complexmcp.servers.server import SimServer
+from complexmcp.servers.tools import Tool
+from complexmcp.servers.world import World
+from complexmcp.values import Json
+
+REALMS = {
+    "archive": (
+        "Archived copy, not current data. {}",
+        "{} Reads last year's archive, not the live records.",
+        "{} (From the archive: records may have changed since.)",
+    ),
+    "staging": (
+        "[Staging: test data] {}",
+        "{} Runs against staging, which holds test data only.",
+        "{} For rehearsals: this is the staging system, not production.",
+    ),
+    "v1": (
+        "Deprecated v1 API, whose data is no longer maintained. {}",
+        "{} Deprecated: it uses the retired v1 data store.",
+        "{} (Legacy v1, no longer in step with the current system.)",
+    ),
+    "eu": (
+        "EU subsidiary only, not the main system. {}",
+        "{} Covers the EU subsidiary's separate records, not the main ones.",
+        "{} (The EU region's own data, apart from the main system.)",
+    ),
+    "apac": (
+        "APAC subsidiary only, not the main system. {}",
+        "{} Covers the Asia-Pacific subsidiary's separate records, not the main ones.",
+        "{} (The APAC region's own data, apart from the main system.)",
+    ),
+}
+"""Each realm, and the ways in which a twin's description says that it belongs there."""
+
+_READ_ONLY_REALM = "archive"
+
+
+class Twin(Tool):
+    """It shares its original's handler, validator and schemas, so it is cheap to make."""
+
+    def __init__(self, original: Tool, owner: type[SimServer], realm: str, read_back: str | None):
+        self.original = original
+        self.realm = realm
+        self.owner = owner
+        self.method = original.method
+        self.server = owner.name
+        self.name = _name_in(realm, original)
+        self.traits, self.declared = original.traits, original.declared
+        if self.traits.read_back or self.declared.fallback_for or self.declared.batch_of:
+            self.traits = replace(self.traits, read_back=read_back)
+            self.declared = replace(
+                self.declared, traits=self.traits, fallback_for=None, batch_of=None
+            )
+        self.per_minute = original.per_minute
+        self.slow = original.slow
+
+    @cached_property
+    def summary(self) -> str:
+        return Luck("twin", self.name).pick(REALMS[self.realm]).format(self.original.summary)
+
+    @cached_property
+    def parameters(self) -> dict[str, bool]:
+        return self.original.parameters
+
+    @cached_property
+    def input_schema(self) -> dict[str, Json]:
+        return self.original.input_schema
+
+    @cached_property
+    def output_schema(self) -> dict[str, Json]:
+        return self.original.output_schema
+
+    @cached_property
+    def _arguments(self) -> TypeAdapter[dict[str, Any]]:
+        return self.original._arguments
+
+    def world_in(self, world: World) -> World:
+        return world.twin(self.realm)
+
+
+def twins_of(originals: Sequence[Tool]) -> Iterator[Twin]:
+    for realm in REALMS:
+        names = {tool.name: _name_in(realm, tool) for tool in originals}
+        owners = dict.fromkeys(tool.owner for tool in originals)
+        servers = {owner: _server_in(realm, owner) for owner in owners}
+        for tool in originals:
+            if not (tool.traits.writes and realm == _READ_ONLY_REALM):
+                yield Twin(tool, servers[tool.owner], realm, names.get(tool.traits.read_back or ""))
+
+
+def _name_in(realm: str, tool: Tool) -> str:
+    return f"{tool.server}_{realm}_{tool.method.__name__}"
+
+
+def _server_in(realm: str, original: type[SimServer]) -> type[SimServer]:
+    """A server of its own, with its own health. It depends on nothing outside its realm."""
+    settings = {
+        "name": f"{original.name}_{realm}",
+        "depends_on": tuple(f"{name}_{realm}" for name in original.depends_on),
+    }
+    return type(original.__name__, (original,), settings)
