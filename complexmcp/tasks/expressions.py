@@ -79,6 +79,10 @@ class Ref(Expression):
         """The items of a list, to fan out over."""
         return (self[index] for index in range(len(self.value)))
 
+    def chosen_by(self, choice: Expression) -> Ref:
+        """The same value, for when only `choice` tells that this reply is the one to look in."""
+        return Ref(self.step, lambda value, _choice: value, self, choice)
+
     def each(self, field: str) -> Ref:
         """That field of every item of a list."""
         return Ref(self.step, lambda items: [item[field] for item in items], self)

@@ -65,7 +65,7 @@ class Phrasebook:
     """What generated tasks may say about some servers. Keep one in a catalogue's module.
 
     An entry may speak of another phrasebook's things. Where an entry does not suit a record (a
-    null, an empty list, a tie, a second page, a tool's refusal), the generator tries something else.
+    null, an empty list, a tie, a second page, a refusal), the generator tries something else.
 
     `via` names a tool whose first argument is the thing's id, and `given` holds any other
     arguments. Without `via`, the value is in the reply of the thing's own `read` tool.
@@ -125,7 +125,7 @@ class Phrasebook:
         via: str | None = None,
         given: Mapping[str, Any] = {},
     ) -> None:
-        """A way to exactly one other thing, such as "the customer who placed {}". `at` is its id."""
+        """A way to exactly one other thing, such as "the carrier of {}". `at` is its id."""
         self.links.append(Link(_reading(source, via, given, at), words, target))
 
     def many(

@@ -18,7 +18,12 @@ class Subject:
     row: Any
     """Its record, to peek at. Whatever an agent would have to find out must come from a call."""
     words: str
-    look_up: Callable[[str, Expression, Mapping[str, Any]], Ref]
+    look_up: Callable[[str, Mapping[str, Any]], Ref]
+    is_brief: bool = True
+    """Whether its words can be repeated in a sentence, unlike "the carrier of shipment ..."."""
+
+    def called(self, words: str) -> "Subject":
+        return Subject(self.thing, self.id, self.row, words, self.look_up)
 
     def __str__(self) -> str:
         return self.words
@@ -27,4 +32,4 @@ class Subject:
         """A field of its read tool's reply. The call is made unless the task has made it before."""
         if self.thing.read is None:
             raise TypeError(f'"{self.thing.noun}" has no read tool')
-        return self.look_up(self.thing.read, self.id, {})[field]
+        return self.look_up(self.thing.read, {})[field]

@@ -1,0 +1,374 @@
+"""One item of a generated request: an opening, some hops over the type graph, and an ending."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from complexmcp.servers.records import id_field, id_of
+from complexmcp.servers.tool_error import ToolError
+from complexmcp.tasks.expressions import Expression, Ref, derive, lift
+from complexmcp.tasks.generator.draft import Draft, Unfit
+from complexmcp.tasks.generator.phrasebook import Action, Fact, Link, Reading, Thing
+from complexmcp.tasks.generator.subject import Subject
+from complexmcp.tasks.generator.type_graph import TypeGraph
+from complexmcp.values import Leaf
+
+T = TypeVar("T")
+
+HOPS = (0, 1, 1, 2, 2, 2, 3, 3)
+WIDEST_FAN_OUT = 6
+LONGEST_PHRASE = 70
+ASKING = ("Tell me {}.", "I need {}.", "Look up {}.", "Let me know {}.", "Report {}.")
+FINDING = ("Find {}.", "Take {}.", "Track down {}.")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Figure:
+    """A number that an errand reports, on which a later one may hang."""
+
+    item: int
+    words: str
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    """What the errands so far have brought up."""
+
+    leads: list[tuple[int, Subject]] = field(default_factory=list)
+    """The things that they found, each with its item's number, in the words for it from then on."""
+    figures: list[Figure] = field(default_factory=list)
+    tested: list[Figure] = field(default_factory=list)
+    met: dict[Leaf, None] = field(default_factory=dict)
+    """The id of every record spoken of. Coming to one a second way would be a short cut."""
+    taken: set[tuple[object, Leaf]] = field(default_factory=set)
+    """The links, lists and actions that were tried on each record, whether or not they fitted."""
+
+
+class Errand:
+    """No kind of thing comes up twice in one, so "that order" can mean only one order."""
+
+    def __init__(self, graph: TypeGraph, draft: Draft, story: Story) -> None:
+        self.graph = graph
+        self.draft = draft
+        self.story = story
+        self.luck = draft.luck
+        self.sentences: list[str] = []
+        self.kinds: list[Thing] = []
+
+    def write(self) -> str | None:
+        """Record its steps and give its words, or leave no trace and give None."""
+        self.draft.begin_item()
+        return self._attempt(self._compose)
+
+    def _attempt(self, part: Callable[..., T], *arguments: Any) -> T | None:
+        story = self.story
+        mark = self.draft.mark(
+            self.sentences, self.kinds, story.leads, story.figures, story.tested, story.met
+        )
+        try:
+            return part(*arguments)
+        except (ToolError, LookupError):
+            self.draft.roll_back(mark)
+            return None
+
+    def _compose(self) -> str:
+        with ExitStack() as gates:
+            subject, action = self._open(gates)
+            if action:
+                self._act(subject, action)
+            else:
+                self._end(self._wander(subject))
+        self.draft.end_item()
+        # Once an errand has written to a table, "the ticket from item 2" could mean the new one.
+        self.story.leads[:] = [
+            (item, lead)
+            for item, lead in self.story.leads
+            if not self.draft.wrote(
+                lead.thing.table.name, None if item == self.draft.item else id_of(lead.row)
+            )
+        ]
+        return " ".join(self.sentences)
+
+    # Openings
+
+    def _open(self, gates: ExitStack) -> tuple[Subject, Action | None]:
+        """The first subject, and the action that it was picked for, if any."""
+        draft, luck, spare = self.draft, self.luck, self.draft.spare_strands
+        leads = [(item, lead) for item, lead in self.story.leads if self._leads_on(lead)]
+        figures = [each for each in self.story.figures if each not in self.story.tested]
+        if spare == 0:
+            tails = draft.items_at_tails()
+            leads = [(item, lead) for item, lead in leads if item in tails]
+            figures = [figure for figure in figures if figure.item in tails]
+        elif spare and draft.left < 4 * spare:
+            leads, figures = [], []
+        if leads and luck.chance(0.7):
+            lead = luck.pick(leads)[1]
+            self.kinds.append(lead.thing)
+            return lead, None
+        action = luck.pick(self.graph.all_actions) if self._feels_like_acting() else None
+        thing = action.things[0] if action else luck.pick(self.graph.starts)
+        where = action.where if action else bool
+        if figures and luck.chance(0.75):
+            return self._choose(thing, where, luck.pick(figures), gates), action
+        if spare == 0:
+            item = luck.pick(tails)
+            gates.enter_context(draft.after_item(item))
+            self.sentences.append(f"Start on this only once item {item} is done.")
+        if thing.search and draft.room > 1 and luck.chance(0.4):
+            return self._search(thing, thing.search, where), action
+        return self._name(thing, where), action
+
+    def _feels_like_acting(self) -> bool:
+        return bool(self.graph.all_actions) and self.luck.chance(0.2)
+
+    def _leads_on(self, lead: Subject) -> bool:
+        links, key = self.graph.links[lead.thing], lead.id.value
+        return any((link, key) not in self.story.taken for link in links)
+
+    def _name(self, thing: Thing, where: Callable[[Any], object] = bool) -> Subject:
+        """A record that the request gives by its id."""
+        row, key = self._pick(thing, where)
+        self.draft.stated[key] = None
+        return self._subject(thing, lift(key), row, f"{thing.noun} {key}")
+
+    def _search(self, thing: Thing, tool: str, where: Callable[[Any], object]) -> Subject:
+        row, _ = self._pick(thing, where)
+        name = getattr(row, thing.named_by)
+        self.draft.stated[name] = None
+        found = self.draft.look_up(tool, lift(name), {})["items"].where(**{thing.named_by: name})
+        key = found[thing.key or id_field(row)]
+        return self._remember(self._subject(thing, key, row, f'the {thing.noun} called "{name}"'))
+
+    def _choose(
+        self, thing: Thing, where: Callable[[Any], object], figure: Figure, gates: ExitStack
+    ) -> Subject:
+        """One of two records, depending on a number that an earlier errand reports."""
+        first, second = self._name(thing, where), self._name(thing, where)
+        test, holds = self._test(figure.value)
+        self.story.tested.append(figure)
+        gates.enter_context(self.draft.when(figure.value))
+        self.sentences.append(f"If {figure.words} is {test}, take {first}; otherwise, {second}.")
+        return (first if holds else second).called(f"that {thing.noun}")
+
+    def _pick(self, thing: Thing, where: Callable[[Any], object]) -> tuple[Any, Leaf]:
+        def key_of(row: Any) -> Any:
+            return getattr(row, thing.key) if thing.key else id_of(row)
+
+        def is_new(row: Any) -> bool:
+            return key_of(row) not in self.story.met and key_of(row) not in self.draft.found
+
+        row = self.draft.pick(thing.table, lambda row: where(row) and is_new(row))
+        self.kinds.append(thing)
+        self.story.met[key_of(row)] = None
+        return row, key_of(row)
+
+    # Hops
+
+    def _wander(self, subject: Subject) -> Subject:
+        """It keeps a step for the ending, unless this is a lead, whose facts may all be told."""
+        is_lead = any(lead is subject for _, lead in self.story.leads)
+        for hop in range(max(self.luck.pick(HOPS), is_lead)):
+            if self.draft.room < (1 if is_lead and not hop else 2):
+                break
+            fan = self.draft.room > 2 and self.luck.chance(0.25) and self._list_from(subject)
+            if fan:
+                subject = self._attempt(self._rank, subject, fan) or subject
+            elif link := self._way_on(subject, self.graph.links[subject.thing]):
+                subject = self._attempt(self._hop, subject, link) or subject
+        return subject
+
+    def _way_on(self, subject: Subject, links: Sequence[Link]) -> Link | None:
+        key, taken = subject.id.value, self.story.taken
+        links = [it for it in links if it.target not in self.kinds and (it, key) not in taken]
+        if not links:
+            return None
+        link = self.luck.pick(links)
+        taken.add((link, key))
+        return link
+
+    def _list_from(self, subject: Subject, *, to_sum: bool = False) -> tuple[Link, Fact] | None:
+        """A list to fan out over, and the number to look up for each of its members."""
+
+        def numbers(link: Link) -> list[Fact]:
+            return [fact for fact in self.graph.numbers[link.target] if fact.adds_up or not to_sum]
+
+        link = self._way_on(subject, list(filter(numbers, self.graph.lists[subject.thing])))
+        return (link, self.luck.pick(numbers(link))) if link else None
+
+    def _hop(self, subject: Subject, link: Link) -> Subject:
+        key = self._read(subject, link.reading)
+        words = link.words.format(self._in_brief(subject, LONGEST_PHRASE))
+        return self._remember(self._arrive(link.target, key, words))
+
+    def _rank(self, subject: Subject, fan: tuple[Link, Fact]) -> Subject:
+        link, fact = fan
+        members, values = self._fan_out(subject, link, fact)
+        best, adjective = self.luck.pick(((max, "highest"), (min, "lowest")))
+        numbers = [each.value for each in values]
+        if numbers.count(best(numbers)) > 1:
+            raise Unfit("a tie")
+        key = derive(lambda ids, by: ids[by.index(best(by))], [it.id for it in members], values)
+        among = link.words.format(self._in_brief(subject, LONGEST_PHRASE))
+        self.sentences.append(f"Among {among}, pick the one with the {adjective} {fact.label}.")
+        row = members[numbers.index(best(numbers))].row
+        winner = self._subject(link.target, key, row, f"that {link.target.noun}")
+        return self._remember(winner, "picked in")
+
+    def _fan_out(self, subject: Subject, link: Link, fact: Fact) -> tuple[list[Subject], list[Ref]]:
+        keys = self._read(subject, link.reading)
+        if not 2 <= len(keys.value) <= min(WIDEST_FAN_OUT, self.draft.room):
+            raise Unfit("the list is too short or too long")
+        members = [self._arrive(link.target, key, "") for key in keys]
+        return members, [self._read(member, fact.reading) for member in members]
+
+    def _arrive(self, thing: Thing, key: Ref, words: str) -> Subject:
+        if key.value in self.story.met:
+            raise Unfit("that record has come up before")
+        rows = self.draft.world[thing.table]
+        if thing.key:
+            row = next((each for each in rows if getattr(each, thing.key) == key.value), None)
+        else:
+            row = rows.find(key.value)
+        if row is None:
+            raise Unfit("the link leads nowhere")
+        self.kinds.append(thing)
+        self.story.met[key.value] = None
+        return self._subject(thing, key, row, words)
+
+    def _remember(self, subject: Subject, how: str = "from") -> Subject:
+        item = self.draft.item
+        lead = subject.called(f"the {subject.thing.noun} {how} item {item}")
+        self.story.leads.append((item, lead))
+        return subject
+
+    # Endings
+
+    def _end(self, subject: Subject) -> None:
+        draft, luck = self.draft, self.luck
+        fan = draft.room > 1 and luck.chance(0.4) and self._list_from(subject, to_sum=True)
+        if fan and self._attempt(self._add_up, subject, *fan):
+            return
+        actions = [it for it in self.graph.actions[subject.thing] if it.where(subject.row)]
+        if actions and draft.room and luck.chance(0.5):
+            may_hang = draft.room > 1 and self.graph.numbers[subject.thing] and luck.chance(0.5)
+            if self._attempt(self._act_if if may_hang else self._act, subject, luck.pick(actions)):
+                return
+        self._report(subject)
+
+    def _report(self, subject: Subject) -> None:
+        facts = self.graph.facts[subject.thing]
+        chosen = self.luck.sample(facts, min(len(facts), self.luck.between(1, 2)))
+        labels = [fact.label for fact in chosen if self._attempt(self._ask, subject, fact)]
+        if not labels:
+            if not any(item == self.draft.item for item, _ in self.story.leads):
+                raise Unfit("there is nothing to ask")
+            labels = [(subject.thing.key or "id").replace("_", " ")]
+            self.draft.answer(_field_name(subject.thing, labels[0]), "id", subject.id)
+        wanted = f"the {' and the '.join(labels)} of {self._in_brief(subject, LONGEST_PHRASE)}"
+        self.sentences.append(self.luck.pick(ASKING).format(wanted))
+
+    def _ask(self, subject: Subject, fact: Fact) -> list[Ref]:
+        if (fact, subject.id.value) in self.story.taken:
+            raise Unfit("that was asked before")
+        value = self._read(subject, fact.reading)
+        self.story.taken.add((fact, subject.id.value))
+        self.draft.answer(_field_name(subject.thing, fact.label), fact.kind, value, fact.note)
+        if fact.kind == "number":
+            self._note_figure(f"the {fact.label}", value)
+        return [value]
+
+    def _add_up(self, subject: Subject, link: Link, fact: Fact) -> bool:
+        _, values = self._fan_out(subject, link, fact)
+        total = derive(lambda numbers: round(sum(numbers), 6), values)
+        self.draft.answer(f"{_field_name(link.target, fact.label)}_sum", "number", total, fact.note)
+        self._note_figure("the sum", total)
+        among = link.words.format(self._in_brief(subject, LONGEST_PHRASE))
+        self.sentences.append(
+            f"Go through {among}, take the {fact.label} of each once, and give me the sum."
+        )
+        return True
+
+    def _note_figure(self, words: str, value: Expression) -> None:
+        item = self.draft.item
+        self.story.figures.append(Figure(item, f"{words} that you report for item {item}", value))
+
+    def _act(self, subject: Subject, action: Action) -> bool:
+        order = self._perform(self._in_brief(subject), action)
+        opening = self.luck.pick(("", "Please ", "Then " if self.sentences else ""))
+        self.sentences.append(f"{opening}{order}." if opening else f"{_capitalised(order)}.")
+        return True
+
+    def _act_if(self, subject: Subject, action: Action) -> bool:
+        """The action is always tried, so that nothing but the number tells whether it is due."""
+        subject, fact = self._in_brief(subject), self.luck.pick(self.graph.numbers[subject.thing])
+        [value] = self._ask(subject, fact)
+        test, holds = self._test(value)
+        with self.draft.when(value):
+            mark = self.draft.mark()
+            order = self._perform(subject, action)
+            self.draft.make_optional(mark, done=holds)
+        self.sentences.append(self.luck.pick(ASKING).format(f"the {fact.label} of {subject}"))
+        self.sentences.append(f"Only if that is {test}, {order}.")
+        return True
+
+    def _perform(self, subject: Subject, action: Action) -> str:
+        others = [self._partner(thing) for thing in action.things[1:]]
+        self.draft.begin_action()
+        return action.perform(self.draft, subject, *others)
+
+    def _partner(self, thing: Thing) -> Subject:
+        """Another thing for an action: if possible one from an earlier errand, to join the two."""
+        if thing in self.kinds:
+            raise Unfit("two things of one kind")
+        if leads := [lead for _, lead in self.story.leads if lead.thing is thing]:
+            return self.luck.pick(leads)
+        return self._name(thing)
+
+    # What all three share
+
+    def _subject(self, thing: Thing, key: Expression, row: Any, words: str) -> Subject:
+        def look_up(tool: str, given: Mapping[str, Any]) -> Ref:
+            is_read = tool == thing.read and not given
+            held = self.draft.record_of(key, row.__dataclass_fields__) if is_read else None
+            return self.draft.look_up(tool, key, given) if held is None else held
+
+        return Subject(thing, key, row, words, look_up, is_brief=not isinstance(key, Ref))
+
+    def _read(self, subject: Subject, reading: Reading) -> Ref:
+        value = reading.within(subject.look_up(reading.tool, reading.given))
+        if value.value in (None, "", []):
+            raise Unfit("this record has no such value")
+        if isinstance(reading.at, str) and self.draft.was_told(subject.id.value, reading.at, value):
+            raise Unfit("an earlier reply holds it")
+        return value
+
+    def _in_brief(self, subject: Subject, longest: int = 0) -> Subject:
+        """Give a long phrase a sentence of its own, and say "that order" from then on."""
+        if subject.is_brief or len(subject.words) <= longest:
+            return subject
+        self.sentences.append(self.luck.pick(FINDING).format(subject))
+        return subject.called(f"that {subject.thing.noun}")
+
+    def _test(self, number: Expression) -> tuple[str, bool]:
+        """A comparison such as "above 120", and whether it holds, which is an even chance."""
+        gap = max(1, round(abs(number.value) * self.luck.between(5, 40) / 100))
+        bound = round(number.value) + self.luck.pick((-gap, gap))
+        if bound <= 0 <= number.value:
+            raise Unfit("anyone could tell whether it holds")
+        if self.luck.chance(0.5):
+            return f"above {bound}", number.value > bound
+        return f"below {bound}", number.value < bound
+
+
+def _field_name(thing: Thing, label: str) -> str:
+    """Such as `order_total`, and `ticket_subject_line` for a support ticket."""
+    words = re.findall(r"\w+", f"{thing.noun.split()[-1]} {label}".lower())
+    return "_".join(dict.fromkeys(words))
+
+
+def _capitalised(words: str) -> str:
+    return words[0].upper() + words[1:]
