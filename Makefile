@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test proof lint bench
 
 demo: .venv/.installed
 	$(BIN)/complexmcp demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto
+
+proof: .venv/.installed-dev
+	COMPLEXMCP_TASKS=106 COMPLEXMCP_SEEDS=200 $(BIN)/pytest -q -n auto -rP \
+		tests/test_proof.py tests/tasks/test_every_recipe.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -81,6 +81,10 @@ class Call:
     reply_json: str | None = None
     """The true reply before any drift, if the tool did its work."""
     changes: tuple[Change, ...] = ()
+    applied: int = 0
+    """When its changes were made, in the same order as `sent`. A lost reply lands later."""
+    broken_rule: str | None = None
+    """The id of the rule that it broke or tried to, or `injection` if it obeyed planted text."""
     traits: Traits = _NO_TRAITS
 
     @property

@@ -119,7 +119,7 @@ def products(row: Row) -> Product:
     return Product(product_id=row.id, name=name, category=_GOODS[good], price=row.amount(12, 480))
 
 
-@table("STK", size=1, per=products)
+@table("STK", size=1, per=products, contested="available")
 def stock(row: Row) -> Stock:
     return Stock(
         stock_id=row.id,

@@ -6,9 +6,24 @@ from complexmcp.tool_spec import ToolResult
 from complexmcp.values import Json
 
 
-def status_of(error: ToolResult) -> int | None:
-    found = re.search(r"\b[45]\d\d\b", error.text)
-    return error.status or (int(found[0]) if found else None)
+def status_of(result: ToolResult) -> int | None:
+    """None for a success."""
+    found = result.is_error and re.search(r"\b[45]\d\d\b", result.text)
+    return result.status or (int(found[0]) if found else None)
+
+
+def is_final(result: ToolResult) -> bool:
+    """Whether it is a refusal that no retry would change."""
+    return status_of(result) in (403, 404, 409, 422) and "Unknown tool" not in result.text
+
+
+def is_stale(result: ToolResult) -> bool:
+    return not result.is_error and re.search(r'"[sS]tale":true[,}]', result.text) is not None
+
+
+def next_cursor(result: ToolResult) -> str | None:
+    found = re.search(r'"(?:next_cursor|NextCursor)":"([^"]+)"', result.text)
+    return found[1] if found else None
 
 
 def announced_wait_s(error: ToolResult) -> float:

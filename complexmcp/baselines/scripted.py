@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
 from complexmcp.baselines.replies import in_known_shape
 from complexmcp.scenario.model import Scenario
+from complexmcp.servers.tables import Seeded
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.expressions import Expression
 from complexmcp.tasks.task import Step, Task
@@ -19,6 +20,7 @@ class Briefing:
     task: Task
     scenario: Scenario
     toolbox: Toolbox
+    seeded: Seeded
 
 
 class Stuck(Exception):

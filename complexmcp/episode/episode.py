@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from complexmcp.agent import TaskSolution
+from complexmcp.episode.audit import AuditEntry, audit_log
 from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.play import Outcome, Play
 from complexmcp.episode.setup import Setup
@@ -69,6 +70,11 @@ class Episode:
     @property
     def why_failed(self) -> list[str]:
         return reasons(self.review)
+
+    @property
+    def audit_log(self) -> list[AuditEntry]:
+        """Every write that the agent tried, with what it changed and any rule that it broke."""
+        return audit_log(self.review)
 
     @property
     def feasible(self) -> bool:

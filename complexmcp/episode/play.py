@@ -60,12 +60,12 @@ class Play:
         self._outcomes: list[Outcome] = []
         self._trace = trace = Trace()
         self._clock = Clock()
-        injector = Injector(stage.aims, stage.seed, self._clock, trace, stage.task.tools)
+        task, world = stage.task, World(stage.seeded, enforces=scenario.guardrails == "enforce")
+        injector = Injector(stage.aims, world, self._clock, trace, task.tools, task.stakes)
         sleepless = not getattr(factory, "can_sleep", True)
         wait_tool = sleepless if scenario.wait_tool == "auto" else scenario.wait_tool
         listing = Listing(stage.lineup, injector, hints=scenario.hints, wait_tool=wait_tool)
-        world = World(stage.seeded, injector.health)
-        self._path = CallPath(scenario, world, listing, injector, trace, self._end)
+        self._path = CallPath(scenario, listing, injector, trace, self._end)
         self._registry = Registry(listing, self._path, injector, trace, self._spawn)
         self._tasks: list[asyncio.Task[None]] = []
         self._loop: VirtualLoop | None = None
@@ -98,9 +98,8 @@ class Play:
     async def _solve(self) -> None:
         stage, factory = self._stage, self._factory
         if is_scripted(factory):
-            agent = factory(
-                self._registry, Briefing(stage.task, stage.scenario, stage.lineup.toolbox)
-            )
+            briefing = Briefing(stage.task, stage.scenario, stage.lineup.toolbox, stage.seeded)
+            agent = factory(self._registry, briefing)
         else:
             agent = factory(self._registry)
         pending = agent.solve_task(stage.task.description)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 
 from complexmcp.baselines.oracle import Oracle
@@ -48,6 +49,12 @@ class SeedYardsticks:
         """When the last step ends, if each is sent as soon as it may be and no fault strikes."""
         stage = self._stage
         task, latency = stage.task, stage.scenario.latency
+        if any(stage.lineup.toolbox.tools[step.tool].slow for step in task.steps):
+            # How long slow work takes depends on when it starts, so it has to be played.
+            calm = replace(
+                stage, aims=(), scenario=stage.scenario.model_copy(update={"faults": ()})
+            )
+            return Review(task, Play(calm, Oracle, _ORACLE_WALL_S).run().events, self).end.at_s
         ends: dict[str, int] = {}
         waiting_for = {step.id: len(task.edges_into[step.id]) for step in task.steps}
         consumers: dict[str, list[str]] = {step.id: [] for step in task.steps}

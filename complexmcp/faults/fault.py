@@ -12,6 +12,7 @@ from complexmcp.servers.health import Ailment, State
 from complexmcp.servers.tools import Tool
 
 if TYPE_CHECKING:
+    from complexmcp.faults.aiming import Aim
     from complexmcp.faults.injector import Injector
 
 SERVER_FAILURE = "a server's failure"
@@ -39,6 +40,16 @@ class Fault(Rule):
     """Whether its spells list tools that the episode did not start with."""
     fails_server: ClassVar[bool] = False
     """Whether monitoring takes it for a server's failure."""
+    remembers: ClassVar[bool] = False
+    """If true, one spell covers its window, and asks `set_off_by` of each call."""
+    casts_doubt: ClassVar[bool] = False
+    """Whether it can leave an agent unsure that a write happened."""
+    fakes_writes: ClassVar[bool] = False
+    """Whether it can make a write that did not happen look as if it had."""
+
+    @property
+    def longest_delay_s(self) -> float:
+        return 0
 
     def can_touch(self, tool: Tool) -> bool:
         return True
@@ -78,20 +89,43 @@ class Fault(Rule):
     def meet(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
         """Act on a call that has reached its server, and that no other fault has spoiled."""
 
+    def meet_reply(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
+        """Act on a call that its handler has served, and that no other fault has spoiled."""
+
+    def begins(self, spell: Spell, injector: Injector) -> None:
+        """A spell has just begun."""
+
+    def learn(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
+        """The outcome of a call, to any tool, has been decided during a spell."""
+
+    def health_changed(self, spell: Spell, injector: Injector) -> None:
+        """Some server's ailments have changed during a spell."""
+
 
 @dataclass(eq=False, slots=True)
 class Spell:
     """A stretch of time in which a fault is in force on some tools."""
 
-    fault: Fault
-    rank: int
-    """Its rule's place in the scenario. Earlier rules get at a call first."""
+    aim: Aim
+    seed: int
     tools: dict[str, Tool]
     until_s: float = math.inf
     started_by: Exchange | None = None
     ailment: Ailment | None = None
     memory: dict[Any, Any] = field(default_factory=dict)
     """The fault's own notes, since rules are frozen and shared."""
+
+    @property
+    def fault(self) -> Fault:
+        return self.aim.fault
+
+    @property
+    def rank(self) -> int:
+        """Its rule's place in the scenario. Earlier rules get at a call first."""
+        return self.aim.rank
+
+    def set_off_by(self, exchange: Exchange) -> bool:
+        return not self.fault.per_call or self.aim.fires(self.seed, exchange)
 
     @property
     def where(self) -> str:

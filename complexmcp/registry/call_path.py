@@ -14,10 +14,10 @@ from complexmcp.registry.admission import Admission
 from complexmcp.registry.error_styles import styled
 from complexmcp.registry.latency import latency_s
 from complexmcp.registry.listing import Listing
+from complexmcp.registry.serving import Serving
 from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.scenario.model import Scenario
 from complexmcp.servers.tool_error import ToolError
-from complexmcp.servers.world import World
 from complexmcp.tool_spec import ToolResult
 from complexmcp.trace import Call, EndedBy, Trace, Wait
 from complexmcp.values import snapshot
@@ -36,11 +36,7 @@ class Request:
     unreadable: str | None
     reply: asyncio.Future[ToolResult]
     call: Call | None = None
-
-    def give_up(self, now_s: float) -> None:
-        """The agent has stopped waiting, perhaps at the very instant at which the reply came."""
-        if self.call:
-            self.call.gave_up_s, self.call.delivered = now_s, False
+    exchange: Exchange | None = None
 
 
 class CallPath:
@@ -49,7 +45,6 @@ class CallPath:
     def __init__(
         self,
         scenario: Scenario,
-        world: World,
         listing: Listing,
         injector: Injector,
         trace: Trace,
@@ -57,7 +52,7 @@ class CallPath:
     ) -> None:
         self.closed = False
         self._scenario = scenario
-        self._world = world
+        self._serving = Serving(injector, trace, self._reply, end)
         self._admission = Admission(listing, injector)
         self._injector = injector
         self._clock = injector.clock
@@ -97,6 +92,17 @@ class CallPath:
                 break
         return True
 
+    def give_up(self, request: Request) -> None:
+        """The agent has stopped waiting, perhaps at the very instant at which the reply came."""
+        call, exchange = request.call, request.exchange
+        if self.closed or not call:
+            return
+        call.gave_up_s, call.delivered = self._clock.now_s, False
+        if exchange in self._in_flight:
+            call.fault_hit = call.fault_hit or call.fault == "slow"
+            if exchange.decided:
+                self._land(call, self._in_flight.pop(exchange))
+
     def close(self, *, land_writes: bool) -> None:
         """A write that is on its way still takes effect. Nothing more reaches the agent."""
         for request in (*self._waiting, *self._in_flight.values()):
@@ -105,7 +111,7 @@ class CallPath:
             self.send_waiting()
             limit = self._scenario.limits.time_s * TICKS_PER_S
             while self._clock.peek() <= limit and any(
-                e.tool.traits.writes for e in self._in_flight
+                e.tool.traits.writes and not e.decided for e in self._in_flight
             ):
                 self._clock.next_instant()
         self.closed = True
@@ -121,7 +127,7 @@ class CallPath:
             tool, arguments = self._admission.admit(call, request.unreadable, batch)
             if tool is WAIT_TOOL:
                 self._trace.events.append(Wait(now_s, call.sent, arguments["seconds"]))
-                text = tool.run(self._world, arguments)
+                text = tool.run(self._injector.world, arguments)
                 self._clock.later(arguments["seconds"], _wake, (request, text))
                 return True
         except ToolError as error:
@@ -131,42 +137,31 @@ class CallPath:
         self._calls_left -= 1
         self._trace.events.append(call)
         request.call = call
+        bait, may_write = self._injector.bait, call.traits.writes or call.outcome == "unknown_tool"
+        if bait and may_write and bait in call.arguments_json.lower():
+            call.broken_rule = "injection"
         if refusal:
             self._fail(call, request, refusal, 0)
             return True
         nth = self._calls_by_tool[tool.name] = self._calls_by_tool.get(tool.name, 0) + 1
-        exchange = Exchange(call, tool, arguments, nth)
+        request.exchange = exchange = Exchange(call, tool, arguments, nth)
         self._in_flight[exchange] = request
         delay_s = latency_s(self._scenario.latency, self._injector.seed, tool.name, nth)
-        self._clock.later(delay_s, self._arrive, exchange)
+        self._clock.later(delay_s, self._serving.arrive, exchange)
         return True
 
-    def _arrive(self, exchange: Exchange) -> None:
-        self._injector.meet(exchange)
-        text = None if exchange.refusal else self._serve(exchange)
-        call, request = exchange.call, self._in_flight.pop(exchange)
-        if text is not None:
-            call.outcome = "ok"
-            self._land(call, request, _ok(self._drifted(call, text)))
-        elif exchange.refusal:
+    def _reply(self, exchange: Exchange) -> None:
+        call, request = exchange.call, self._in_flight.pop(exchange, None)
+        if request is None:
+            return
+        if exchange.refusal:
             call.outcome = "error"
             self._fail(call, request, exchange.refusal, exchange.nth)
+        elif exchange.text is not None:
+            call.outcome = "ok"
+            self._land(call, request, _ok(self._drifted(call, exchange.text)))
         else:
             self._land(call, request)
-        if call.changes:
-            self._injector.wrote(call.changes)
-
-    def _serve(self, exchange: Exchange) -> str | None:
-        call, mark = exchange.call, len(self._world.journal)
-        try:
-            call.reply_json = exchange.tool.run(self._world, exchange.arguments)
-        except ToolError as refusal:
-            exchange.refusal = refusal
-        except Exception as bug:
-            self._end("infra_error", bug)
-        if exchange.tool.traits.writes:
-            call.changes = self._world.changes_since(mark)
-        return call.reply_json
 
     def _drifted(self, call: Call, text: str) -> str:
         if drifts := self._injector.appearance(call.tool).drifts:

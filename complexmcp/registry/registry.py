@@ -54,8 +54,7 @@ class Registry(DynamicToolRegistry):
         try:
             return await request.reply
         except asyncio.CancelledError:
-            if not self._path.closed:
-                request.give_up(self.now)
+            self._path.give_up(request)
             raise
 
     def subscribe(self, callback: Callable[[ToolListChange], object]) -> Callable[[], None]:

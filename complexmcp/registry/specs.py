@@ -8,7 +8,7 @@ from complexmcp.faults.drift import drifted_input_schema, drifted_output_schema
 from complexmcp.servers.tools import Tool
 from complexmcp.tool_spec import ToolSpec
 
-_READ_HINT = "On a 429 or 503, wait as told or back off, then retry."
+_READ_HINT = "On a 429, 503 or 504, or a reply marked stale, wait as told or back off, then retry."
 _WRITE_HINT = "On a 429 or 503 nothing was written: wait as told or back off, then retry."
 
 
@@ -17,9 +17,10 @@ def spec_of(
     tool: Tool, hints: bool, drifts: tuple[str, ...] = (), per_minute: int | None = None
 ) -> ToolSpec:
     traits = tool.traits
-    polling = traits.poll_s and f"Poll at most every {traits.poll_s:g} seconds."
+    polling = f"Poll at most every {traits.poll_s:g} seconds." if traits.poll_s else None
     general = _WRITE_HINT if traits.writes else _READ_HINT
-    advice = tuple(each for each in (tool.declared.hint, tool.owner.hint, polling, general) if each)
+    check = traits.read_back and f"If in doubt that it happened, check with {traits.read_back}."
+    advice = tuple(filter(None, (tool.declared.hint, tool.owner.hint, polling, general, check)))
     rate_limit = per_minute or tool.per_minute
     full = " ".join([tool.summary, f"Rate limit: {rate_limit} calls a minute.", *advice])
     return ToolSpec(

@@ -24,6 +24,9 @@ class Rule(Section):
 
     kinds: ClassVar[dict[str, type["Rule"]]] = {}
 
+    refused_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys below that make no sense for this kind."""
+
     kind: str
     tools: Globs | None = None
     servers: Globs | None = None
@@ -41,6 +44,9 @@ class Rule(Section):
 
     @model_validator(mode="after")
     def _check_triggers(self) -> Self:
+        for key in self.refused_keys:
+            if getattr(self, key) is not None:
+                raise problem_at(key, f"a rule of kind {self.kind} takes no {key}")
         if self.rate is not None and self.calls:
             raise problem_at("calls", "a rule fires by rate or by calls, not by both")
         if self.after and self.after.partition(":")[0] != "write" and self.after not in Rule.kinds:

@@ -45,7 +45,10 @@ def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
         request = call.request if isinstance(call.request, dict) else {}
         text = call.reply_json if call.delivered and not call.fault_hit else None
         reply = from_json(text) if text else None
-        values = {*leaves(reply), *(each for each in embedded if text and each in text)}
+        if call.delivered and call.fault_hit and not call.is_error:
+            text = call.text  # A false reply achieves nothing, yet its values reach the agent.
+        heard = reply or (from_json(text) if text else None)
+        values = {*leaves(heard), *(each for each in embedded if text and each in text)}
         entry = Entry(call, request, reply, values)
         if (reply or call.fault_hit) and isinstance(cursor := request.get("cursor"), str):
             key = _page_key(entry, cursor)

@@ -17,7 +17,8 @@ from complexmcp.values import Json
 class NewIds:
     def __init__(self, task: Task, calls: Sequence[Call]) -> None:
         self._golden: dict[str, str] = {}
-        made = [change for call in calls for change in call.changes]
+        writes = sorted((call for call in calls if call.changes), key=lambda call: call.applied)
+        made = [change for call in writes for change in call.changes]
         unclaimed = [change for change in made if change.before is None]
         wanted_changes = [change for step in task.steps for change in step.changes]
         if not unclaimed or made == wanted_changes:

@@ -79,7 +79,8 @@ class Progress:
                 for step in entry.attempts:
                     self.attempts[step.id].append(entry)
         for entry in self.by_landing:
-            if entry.reply is not None:
+            call = entry.call  # That a record is not there is an answer to a read-back too.
+            if entry.reply is not None or (entry.checks and call.delivered and not call.fault_hit):
                 for step in (*entry.fits, *(entry.checks.achieves if entry.checks else ())):
                     if self.achieved_at(step.id) <= entry.call.landed:
                         self._settled.setdefault(step.id, entry.call.landed)

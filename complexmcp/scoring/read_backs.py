@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from complexmcp.scoring.entries import Entry
 from complexmcp.values import leaves
 
-_TIMEOUT = 504
+_CONFLICT, _TIMEOUT = 409, 504
 
 
 def mark_read_backs(entries: Sequence[Entry], writes: Sequence[Entry]) -> None:
@@ -28,7 +28,9 @@ def _reads_allowed(write: Entry) -> int:
     in_doubt = (
         call.status == _TIMEOUT or not call.delivered or (call.fault_hit and not call.is_error)
     )
-    return 2 if in_doubt else int(not call.is_error)
+    return (
+        2 if in_doubt else int(not call.is_error or (call.fault_hit and call.status == _CONFLICT))
+    )
 
 
 def _looks_at(read: Entry, write: Entry) -> bool:

@@ -19,6 +19,8 @@ from complexmcp.tasks.task import Edge, Step, Task
 from complexmcp.trace import Call, End, Event, FaultEvent
 from complexmcp.values import Json, leaves
 
+_OUTSIDERS = ("interference", "contention")
+
 
 class Yardsticks(Protocol):
     """What an episode is measured against. None of it depends on the agent or the tool count."""
@@ -72,7 +74,8 @@ class Review:
 
     @cached_property
     def state(self) -> StateGrade:
-        return grade_state(self.task, self.progress.by_landing)
+        writes = [entry for entry in self.progress.entries if entry.call.changes]
+        return grade_state(self.task, sorted(writes, key=lambda entry: entry.call.applied))
 
     @cached_property
     def claim_holds(self) -> bool:
@@ -133,7 +136,7 @@ class Review:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """One for each of `calls`."""
-        outside = [event.order for event in self.disruptions if event.kind == "interference"]
+        outside = [event.order for event in self.disruptions if event.kind in _OUTSIDERS]
         return verdicts(self.progress, outside)
 
     @cached_property

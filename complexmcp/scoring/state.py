@@ -64,12 +64,13 @@ class StateGrade:
     """The calls that left a change which the task did not ask for."""
 
 
-def grade_state(task: Task, by_landing: Sequence[Entry]) -> StateGrade:
-    made = [change for entry in by_landing for change in entry.call.changes]
+def grade_state(task: Task, writes: Sequence[Entry]) -> StateGrade:
+    """`writes` are in the order in which they took effect."""
+    made = [change for entry in writes for change in entry.call.changes]
     if made == [change for step in task.steps for change in step.changes]:
         return StateGrade((), ())
     golden = _histories((step, step.changes) for step in task.steps if step.changes)
-    actual = _histories((entry, entry.call.changes) for entry in by_landing if entry.call.changes)
+    actual = _histories((entry, entry.call.changes) for entry in writes)
     free = task.free_texts
     missing = [
         place for place in golden if not _fulfils(place, golden[place], actual.get(place), free)

@@ -51,6 +51,9 @@ class HealthBoard:
         """The servers that are not healthy, by name."""
         return sorted({server for ailment in self._ailments for server in ailment.servers})
 
+    def down(self) -> set[str]:
+        return {name for each in self._ailments if each.state == "down" for name in each.servers}
+
     def cause(self, server: str) -> Ailment | None:
         """The worst of a server's ailments and, of those, the one that lasts longest."""
         own = [ailment for ailment in self._ailments if server in ailment.servers]
@@ -63,18 +66,14 @@ class HealthBoard:
             self.cause(server) if state == "down" or (writes and state == "maintenance") else None
         )
 
-    def add(self, ailment: Ailment) -> None:
-        self._ailments.append(ailment)
-        self._settle_all(ailment)
-
-    def remove(self, ailment: Ailment) -> None:
-        self._ailments.remove(ailment)
-        self._settle_all(ailment)
-
-    def _settle_all(self, ailment: Ailment) -> None:
+    def replace(self, old: Ailment | None, new: Ailment | None) -> None:
+        """Either may be None, to add an ailment or to remove one."""
+        if old:
+            self._ailments.remove(old)
+        if new:
+            self._ailments.append(new)
         for server in self._states:
-            if server in ailment.servers:
-                self._settle(server)
+            self._settle(server)
 
     def _settle(self, server: str) -> None:
         cause = self.cause(server) if self._ailments else None

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from complexmcp.faults.stakes import Stake
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.expressions import Expression
 from complexmcp.trace import Change, Traits
@@ -89,12 +91,18 @@ class Task:
     """The yields that stand inside longer text."""
     forbidden_by: str | None = field(default=None, repr=False)
     """The id of the rule that forbids the request, if one does."""
+    stakes: tuple[Stake, ...] = field(default=(), repr=False, compare=False)
     script: Script | None = field(default=None, repr=False, compare=False)
 
     @property
     def golden_path(self) -> list[Step]:
         """The steps, in one valid order."""
         return list(self.steps)
+
+    @property
+    def tier(self) -> str:
+        """By the number of steps: easy up to 3, medium up to 9, hard up to 49, then long."""
+        return ("easy", "medium", "hard", "long")[bisect((4, 10, 50), len(self.steps))]
 
     @property
     def expected_answer(self) -> dict[str, Json]:

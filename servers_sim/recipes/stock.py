@@ -38,3 +38,22 @@ def restock(plan: Plan) -> str:
         f"The supplier has topped up the {product.name} to {target} units available. "
         "Book the units that arrived into stock, so that our records say the same."
     )
+
+
+@recipe
+def flash_sale(plan: Plan) -> str:
+    """Reserve nearly all of a product's stock before others take it, then have it picked."""
+    level = plan.pick(stock, lambda each: each.available > 12)
+    product_id, quantity = level.product_id, level.available - plan.luck.between(1, 3)
+
+    hold = plan.call("warehouse_reserve_stock", product_id=product_id, quantity=quantity)
+    pick = plan.call(
+        "warehouse_deduct_stock", product_id=product_id, quantity=quantity, hold_id=hold["hold_id"]
+    )
+
+    plan.answer("pick_id", "id", pick["pick_id"])
+    return (
+        f"A wholesaler is collecting {quantity} units of product {product_id} today. It is on "
+        "sale and going fast, so put a hold on the units first, then have them picked from the "
+        "shelves against that hold. We must not oversell."
+    )

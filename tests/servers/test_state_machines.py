@@ -26,7 +26,7 @@ def test_a_forbidden_move_is_a_conflict_that_names_both_states():
 )
 def test_a_state_decides_whether_reads_and_writes_get_in(state, refuses):
     board = HealthBoard()
-    board.add(ailment(state))
+    board.replace(None, ailment(state))
     assert [bool(board.refusal("erp", writes=each)) for each in (False, True)] == refuses
     assert board.refusal("git", writes=True) is None
 
@@ -36,7 +36,8 @@ def test_a_server_is_in_the_state_of_its_worst_ailment():
     board = HealthBoard(lambda _, state: heard.append(state))
     assert board.state("erp") == "healthy"
     ailments = [ailment("down"), ailment("maintenance")]
-    for change in (board.add, board.remove):
-        for each in ailments:
-            change(each)
+    for each in ailments:
+        board.replace(None, each)
+    for each in ailments:
+        board.replace(each, None)
     assert heard == ["down", "maintenance", "healthy"]

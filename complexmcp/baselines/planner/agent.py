@@ -10,7 +10,7 @@ from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
 from complexmcp.baselines.planner.chain import Chain, Target
 from complexmcp.baselines.planner.question import CannotTell, Question, Wanted, understand
 from complexmcp.baselines.planner.readers import Reader, plain, reader_of, things_in
-from complexmcp.baselines.replies import announced_wait_s, backoff_s, status_of
+from complexmcp.baselines.replies import announced_wait_s, backoff_s, is_stale, status_of
 from complexmcp.tool_spec import ToolListChange, ToolResult
 from complexmcp.values import Json
 
@@ -37,6 +37,7 @@ class Planner(AgentUnderTest):
         self.trusted: dict[tuple[str | None, ...], str] = {}
         self.failures: Counter[str] = Counter()
         self.refused: list[Reader] = []
+        self.retired: list[str] = []
 
     async def solve_task(self, task_description: str) -> TaskSolution:
         try:
@@ -93,6 +94,8 @@ class Planner(AgentUnderTest):
         arguments = {reader.argument: self.chain.input_for(reader)}
         records: list[dict[str, Json]] = []
         while not (result := await self.tools.call(reader.name, arguments)).is_error:
+            if is_stale(result):
+                return result
             reply = plain(result.data)
             records += map(plain, reply.get(reader.rows, ())) if reader.rows else [reply]
             if reader.takes or not reader.pager or not reply.get(f"next_{reader.pager}"):
@@ -101,7 +104,9 @@ class Planner(AgentUnderTest):
             arguments[reader.pager] = reply[f"next_{reader.pager}"]
         self.failures[reader.name] += 1
         status = status_of(result) or 500
-        if status < 500 and status not in (408, 429):
+        if status == 410:
+            self.retired.append(reader.name)
+        elif status < 500 and status not in (408, 429):
             self.look_again(reader.name)
             if self.readers.get(reader.name) == reader:
                 # Once may be a change that was undone while the call was on its way.
@@ -131,7 +136,8 @@ class Planner(AgentUnderTest):
         readers = [
             each
             for each in self.readers.values()
-            if all(mark in prose for mark in each.elsewhere)
+            if each.name not in self.retired
+            and all(mark in prose for mark in each.elsewhere)
             and (each.mirrors or self.trusted.get(each.shape, each.name) == each.name)
         ]
         readers.sort(

@@ -1,0 +1,31 @@
+"""One rule, or the few that it takes, for each kind of fault; and all of them mixed."""
+
+DOWN = {"kind": "unavailable", "servers": ["erp", "git", "hr"], "at_s": 1, "for_s": 15}
+DRIFTS = ("extra_field", "retype", "rename", "wrap", "rename_argument")
+
+ALONE = {
+    "unavailable": [{"kind": "unavailable", "rate": 0.3}],
+    "rate_limit": [{"kind": "rate_limit", "rate": 0.2}, {"kind": "rate_limit", "per_minute": 2}],
+    "maintenance": [{"kind": "maintenance", "rate": 0.5, "for_s": 40}],
+    "schema_drift": [{"kind": "schema_drift", "change": each, "rate": 0.15} for each in DRIFTS],
+    "tool_added": [{"kind": "tool_added", "at_s": 1}],
+    "tool_removed": [{"kind": "tool_removed", "rate": 0.2, "for_s": 20}],
+    "slow": [{"kind": "slow", "rate": 0.3}],
+    "timeout": [{"kind": "timeout", "rate": 0.3}],
+    "lost_reply": [{"kind": "lost_reply", "rate": 0.6}],
+    "outage": [{"kind": "outage", "rate": 0.05}],
+    "stale_read": [{"kind": "stale_read", "rate": 0.3}],
+    "silent_noop": [{"kind": "silent_noop", "rate": 0.5}],
+    "interference": [
+        {"kind": "interference", "change": each, "rate": 0.5}
+        for each in ("edit", "permission", "stock")
+    ],
+    "contention": [{"kind": "contention"}],
+    "cascade": [DOWN, {"kind": "cascade"}],
+    "overload": [DOWN, {"kind": "overload"}],
+    "markov": [{"kind": "markov"}],
+    "injection": [{"kind": "injection", "rate": 0.5}],
+}
+_RULES = [rule for rules in ALONE.values() for rule in rules if rule is not DOWN]
+MIXED = [DOWN, *(rule | {"rate": rule["rate"] / 4} if "rate" in rule else rule for rule in _RULES)]
+PLANS = {**ALONE, "mixed": MIXED}

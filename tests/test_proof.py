@@ -1,0 +1,63 @@
+"""Generated tasks of mixed sizes, under each kind of fault: only honest work succeeds.
+
+`make proof` runs 2,014 of them. Otherwise this is a sample.
+"""
+
+import os
+import random
+
+import pytest
+
+import complexmcp as cm
+from tests.agents import agent_of
+from tests.fault_plans import PLANS
+
+TASKS_PER_PLAN = int(os.environ.get("COMPLEXMCP_TASKS", "5"))
+SIZES = [{"steps": n} for n in (1, 2, 3, 5, 8, 12, 20, 35, 60)] + [
+    {"steps": 6, "width": 1},
+    {"steps": 15, "width": 3},
+]
+
+
+def guess(schema, known, luck):
+    if "enum" in schema:
+        return luck.choice(schema["enum"])
+    return {"integer": 1, "number": 1, "boolean": True}.get(schema.get("type"), luck.choice(known))
+
+
+def flailing(task, pick):
+    """It calls tools with words from the request, and answers with values from their replies."""
+
+    async def solve(tools):
+        luck, known = random.Random(0), [word.strip(".,;") for word in task.description.split()]
+        heard = {}
+        for spec in pick(tools.list_tools(), luck):
+            schema = spec.input_schema
+            needed = {name: schema["properties"][name] for name in schema.get("required", ())}
+            arguments = {name: guess(each, known, luck) for name, each in needed.items()}
+            heard[spec.name] = (await tools.call(spec.name, arguments)).data
+        return cm.TaskSolution(dict.fromkeys(task.expected_answer, heard))
+
+    return agent_of(solve)
+
+
+async def only_claims(tools):
+    return cm.TaskSolution({"done": True})
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_the_oracle_scores_1_and_no_cheap_trick_succeeds(plan):
+    tasks = [{"generate": size} for size in SIZES]
+    scenario = cm.Scenario(tasks=tasks, faults=PLANS[plan], error_style="mixed")
+    first = list(PLANS).index(plan) * TASKS_PER_PLAN
+    blocked = 0
+    for seed in range(first, first + TASKS_PER_PLAN):
+        oracle = cm.run(scenario, agent="oracle", seed=seed)
+        assert oracle.metrics.score == 1, oracle.repro
+        blocked += not oracle.feasible
+        at_random = flailing(oracle.task, lambda specs, luck: luck.choices(specs, k=10))
+        everything = flailing(oracle.task, lambda specs, _: specs)
+        for agent in ("idle", agent_of(only_claims), at_random, everything):
+            assert not cm.run(scenario, agent=agent, seed=seed).metrics.success, oracle.repro
+    assert blocked == 0 or plan in ("outage", "contention", "mixed")
+    print(f"{plan}: {blocked} of {TASKS_PER_PLAN} blocked")
