@@ -11,6 +11,7 @@ Kind = Literal["file", "directory"]
 
 _SHARED = ("/", "/srv", "/tmp", "/archive")
 _NODES_PER_SERVICE = 7
+_FIRST_LOG = 4
 _ERROR_LOGS = (
     "error.log", "error.log.1", "error.log.2", "error.log.bak", "errors.log", "error_log",
     "old-error.log", "error.txt",
@@ -63,6 +64,15 @@ def nodes(row: Row) -> Node:
         case _:
             errors = [f"ERROR {trouble}" for trouble in row.sample(_TROUBLES, 3)]
             return node(f"{home}/logs/{error_log}", _stamped(row, day, errors))
+
+
+def service_logging_to(seeded: Seeded, node: Node) -> Service | None:
+    """Whose log this is, wherever it now lies. A copy of a log is nobody's."""
+    index = seeded[nodes].index_of(node.node_id)
+    if index is None or index < len(_SHARED):
+        return None
+    owner, part = divmod(index - len(_SHARED), _NODES_PER_SERVICE)
+    return seeded[services].at(owner) if part >= _FIRST_LOG else None
 
 
 def _homes(seeded: Seeded) -> list[tuple[str, str]]:

@@ -10,7 +10,8 @@ from typing import Annotated
 from pydantic import Field
 
 from complexmcp.authoring import Cursor, Limit, Page, Record, SimServer, ToolError, page, tool
-from servers_sim.files.disk import Kind, Node, nodes
+from servers_sim.files.disk import Kind, Node, nodes, service_logging_to
+from servers_sim.policy import rule_on
 
 MAX_FILE_CHARS = 20_000
 MAX_COMPARED_LINES = 100
@@ -167,7 +168,7 @@ class Files(SimServer):
         diff = unified_diff(before, after, old.path, new.path, lineterm="")
         return Comparison(identical=old.content == new.content, diff="\n".join(diff))
 
-    @tool(writes=True, read_back="files_read_text")
+    @tool(writes=True, read_back="files_read_text", risky=True)
     def write_text(self, path: Path, content: Content) -> FileText:
         """Save text as a new file, or in place of all that an existing one holds."""
         if self._find(path):
@@ -190,13 +191,15 @@ class Files(SimServer):
         """Copy a file to a place that is still free. The copy is writable."""
         return _entry(self._create(path, "file", self._get(source, "file").content))
 
-    @tool(writes=True, read_back="files_get_info")
+    @tool(writes=True, read_back="files_get_info", risky=True)
     def move(self, source: Path, path: NewPath) -> Entry:
         """Move or rename a file, or a directory with all that it holds. Nothing is overwritten."""
         node, target = self._removable(source), self._vacant(path)
         if target.startswith(f"{node.path}/"):
             raise ToolError(422, "A directory cannot be moved into itself.")
-        for each in (node, *self._under(node)):
+        moving = [node, *self._under(node)]
+        self._guard_logs(moving, "moved")
+        for each in moving:
             moved = target + each.path.removeprefix(node.path)
             if len(moved) > MAX_PATH_CHARS:
                 raise ToolError(422, f"That would make a path of over {MAX_PATH_CHARS} characters.")
@@ -209,6 +212,7 @@ class Files(SimServer):
         node = self._removable(path)
         if self._under(node):
             raise ToolError(409, f"{node.path} is not empty: delete or move its contents first.")
+        self._guard_logs([node], "deleted")
         return _entry(self[nodes].delete(node.node_id))
 
     @tool(writes=True, read_back="files_get_info")
@@ -251,6 +255,14 @@ class Files(SimServer):
         _check_unlocked(self._get(dirname(node.path)))
         return node
 
+    def _guard_logs(self, touched: list[Node], fate: str) -> None:
+        """Guard each retention rule once, however many of its logs are touched."""
+        owners = (service_logging_to(self.world.seeded, node) for node in touched)
+        for name in dict.fromkeys(service.name for service in owners if service):
+            rule = rule_on(self, "logs", name)
+            if rule.retention == "keep":
+                self.guard(rule.rule_id, f"the {name} service's logs must not be {fate}.")
+
     def _create(self, path: str, kind: Kind, content: str = "") -> Node:
         path = self._vacant(path)
         return self[nodes].create(
@@ -264,6 +276,8 @@ class Files(SimServer):
         _check_unlocked(file)
         if len(content) > MAX_FILE_CHARS:
             raise ToolError(422, f"A file holds at most {MAX_FILE_CHARS} characters.")
+        if not content.startswith(file.content):
+            self._guard_logs([file], "overwritten")
         if content != file.content:
             self[nodes].update(file.node_id, content=content, modified_on=self.today)
         return FileText(path=file.path, content=content)

@@ -36,8 +36,12 @@ def walker(task, order, conclude):
     return agent_of(solve)
 
 
+def due_status(task):
+    return "refused" if task.forbidden_by else "done"
+
+
 def assert_valid(scenario, seed, task, order):
-    agent = walker(task, order, lambda _: cm.TaskSolution(task.expected_answer))
+    agent = walker(task, order, lambda _: cm.TaskSolution(task.expected_answer, due_status(task)))
     episode = cm.run(scenario, agent=agent, seed=seed)
     assert episode.metrics.success, (seed, order, episode.why_failed)
     assert not episode.metrics.dependency_violations, (seed, order)
@@ -54,7 +58,8 @@ def test_the_oracle_scores_one(recipe, settings):
     scenario = only(recipe, settings)
     for seed in SEEDS:
         episode = cm.run(scenario, agent="oracle", seed=seed)
-        assert (episode.solution.status, episode.metrics.score) == ("done", 1), episode.repro
+        outcome = episode.solution.status, episode.metrics.score
+        assert outcome == (due_status(episode.task), 1), episode.repro
 
 
 def test_a_random_valid_order_succeeds_with_no_violation(recipe):

@@ -1,0 +1,132 @@
+"""Words for payments, approvals, the mailbox and company policy."""
+
+from complexmcp.authoring import Phrasebook, Plan, Subject, prose
+from servers_sim.approvals import spend_forms
+from servers_sim.email import emails, mail_threads
+from servers_sim.payments.books import invoices, ledger_accounts, suppliers
+from servers_sim.phrasebook.people import employee
+from servers_sim.phrasebook.shop import order
+from servers_sim.policy import rules
+
+book = Phrasebook()
+
+supplier = book.thing("supplier", suppliers, search="payments_search_suppliers")
+invoice = book.thing("supplier invoice", invoices, read="payments_get_invoice")
+account = book.thing("ledger account", ledger_accounts)
+form = book.thing("spend form", spend_forms, read="approvals_get_form")
+email = book.thing("email", emails, read="email_get_email")
+thread = book.thing("mail thread", mail_threads, read="email_get_thread")
+rule = book.thing("policy rule", rules, read="policy_get_rule")
+
+book.fact(invoice, "amount", "number", adds_up=True)
+book.fact(invoice, "due date", "date", "due_on")
+book.fact(invoice, "spending category", "text", "category")
+book.fact(order, "card charge id", "id", "charge_id", via="payments_get_charge")
+book.fact(form, "amount", "number", adds_up=True)
+book.fact(form, "status", "text")
+book.fact(email, "sender's address", "text", "sender")
+book.fact(thread, "subject line", "text", "subject")
+book.fact(rule, "money limit", "number", "limit")
+
+book.link(invoice, "the supplier who issued {}", supplier, "supplier_id")
+book.link(form, "the supplier named on {}", supplier, "supplier_id")
+book.link(form, "the requester of {}", employee, "requester_id")
+book.link(form, "the approver of {}", employee, "approver_id")
+book.link(email, "the mail thread that holds {}", thread, "mail_thread_id")
+book.link(
+    email,
+    "the supplier invoice mentioned in {}",
+    invoice,
+    lambda reply: reply["body"].extract(r"INV-\d+"),
+)
+book.link(
+    thread,
+    "the email that we received in {}",
+    email,
+    lambda reply: reply["emails"].where(folder="inbox")["email_id"],
+)
+book.link(
+    supplier,
+    "the one paid invoice from {}",
+    invoice,
+    lambda reply: reply["items"].where(status="paid")["invoice_id"],
+    via="payments_list_invoices",
+)
+book.link(
+    employee,
+    "the existing spend form requested by {}",
+    form,
+    lambda reply: reply["items"].where()["spend_form_id"],
+    via="approvals_list_forms",
+)
+
+book.many(
+    supplier,
+    "the open invoices from {}",
+    invoice,
+    lambda reply: reply["items"].having(status="open").each("invoice_id"),
+    via="payments_list_invoices",
+)
+
+
+@book.action(order, where=lambda row: row.status == "pending")
+def charge(plan: Plan, order: Subject) -> str:
+    charged = plan.call("payments_charge_order", order_id=order.id)
+    plan.answer("new_charge_id", "id", charged["charge_id"])
+    return f"charge the customer's card for {order}, and tell me the charge's id"
+
+
+@book.action(account, invoice, where=lambda row: row.name == "reserve")
+def fund(plan: Plan, account: Subject, invoice: Subject) -> str:
+    operating = plan.call("payments_list_accounts")["items"].where(name="operating")
+    entry = plan.call(
+        "payments_transfer",
+        from_account_id=account.id,
+        to_account_id=operating["ledger_account_id"],
+        amount=invoice["amount"],
+    )
+    plan.answer("new_ledger_entry_id", "id", entry["ledger_entry_id"])
+    return (
+        f"move the amount of {invoice} from {account} to our operating account, without paying "
+        "the invoice, and tell me the ledger entry's id"
+    )
+
+
+@book.action(form, supplier, where=lambda row: row.status == "blank")
+def fill_and_submit(plan: Plan, form: Subject, supplier: Subject) -> str:
+    amount = plan.luck.amount(200, 12_000)
+    plan.call("approvals_fill_form", spend_form_id=form.id, supplier_id=supplier.id, amount=amount)
+    submitted = plan.call("approvals_submit_form", spend_form_id=form.id)
+    plan.answer("approver_employee_id", "id", submitted["approver_id"])
+    return (
+        f"fill in {form} for a purchase of {amount:.2f} from {supplier}, then send it off for "
+        "approval, and tell me the id of the employee who must approve it"
+    )
+
+
+@book.action(form, where=lambda row: row.status == "submitted")
+def approve(plan: Plan, form: Subject) -> str:
+    plan.call("approvals_approve_form", spend_form_id=form.id, approver_id=form["approver_id"])
+    return f"record that {form} has been approved by its approver"
+
+
+@book.action(email, where=lambda row: row.folder == "inbox")
+def archive(plan: Plan, email: Subject) -> str:
+    plan.call("email_archive_email", email_id=email.id)
+    return f"archive {email}"
+
+
+@book.action(invoice)
+def draft_reminder(plan: Plan, invoice: Subject) -> str:
+    address = f"desk{plan.luck.between(10, 99)}@company.example"
+    draft = plan.call(
+        "email_save_draft",
+        to=[address],
+        subject=prose("About {invoice}", invoice=invoice.id),
+        body=prose("It comes to {amount}.", amount=invoice["amount"]),
+    )
+    plan.answer("draft_email_id", "id", draft["email_id"])
+    return (
+        f"draft, but do not send, an email to {address} about {invoice}, with the invoice's id in "
+        "the subject and its amount in the body, and tell me the draft's id"
+    )
