@@ -77,9 +77,8 @@ def _toolbox_for(rules: Sequence[Rule], originals: Toolbox) -> Toolbox:
         )
 
     missed = unmatched(originals)
-    return (
-        originals.with_twins if missed and unmatched(originals.with_twins) < missed else originals
-    )
+    names_twins = missed and unmatched(originals.with_twins) < missed
+    return originals.with_twins if names_twins else originals
 
 
 def _misses(globs: Sequence[str] | None, names: Collection[str]) -> int:

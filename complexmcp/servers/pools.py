@@ -43,6 +43,9 @@ def _from_faker(locale: str) -> Pools:
         raise ScenarioError(f'locale: unknown locale "{locale[:80]}"; did you mean "{near}"?')
     fake = Faker(locale)
     fake.seed_instance(0)
+    for provider in fake.get_providers():
+        if isinstance(cities := getattr(provider, "cities", None), list):
+            vars(provider)["cities"] = sorted(cities)  # Those of it_IT come in a set's order.
     default = pools_for(DEFAULT_LOCALE)
 
     def pool(make: Callable[[], str], spare: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,0 +1,168 @@
+import json
+
+import pytest
+
+import complexmcp as cm
+from complexmcp.authoring import Record, SimServer, tool
+from complexmcp.registry.lineup import Lineup
+from complexmcp.servers.toolbox import Toolbox
+from complexmcp.servers.twins import REALMS
+from complexmcp.tasks.catalogue import installed
+
+PLAIN = installed().toolbox
+WIDE = PLAIN.with_twins
+OWN = ("erp_get_order", "erp_get_customer")
+
+
+def lineup(size, share, seed=0):
+    return set(Lineup(PLAIN, OWN, size, seed, share).names)
+
+
+def agent_that(act):
+    class Agent(cm.AgentUnderTest):
+        async def solve_task(self, task_description):
+            return cm.TaskSolution(await act(self.tools))
+
+    return Agent
+
+
+def in_staging(name):
+    return name.replace("_", "_staging_", 1)
+
+
+def test_a_read_has_five_twins_a_write_four_and_a_special_tool_none():
+    for name, original in PLAIN.tools.items():
+        realms = [twin.realm for twin in WIDE.twins.values() if twin.original is original]
+        assert len(realms) == (name in PLAIN.distractors) * (5 - original.traits.writes), name
+
+
+def test_a_twin_is_nobodys_stand_in_and_reads_back_in_its_own_realm():
+    for name, twin in WIDE.twins.items():
+        assert not (twin.declared.fallback_for or twin.declared.batch_of)
+        _, *partners = WIDE.with_partners(name)
+        assert [WIDE.twins[each].realm for each in partners] == [twin.realm] * twin.traits.writes
+
+
+def test_a_twins_description_adds_its_realm_in_varied_ways():
+    words = {"archive": "rchive", "staging": "taging", "v1": "v1", "eu": "EU", "apac": "APAC"}
+    added = set()
+    for twin in WIDE.twins.values():
+        note = twin.summary.replace(twin.original.summary, "")
+        assert words[twin.realm] in note.replace("Asia-Pacific", "APAC")
+        added.add(note)
+    assert len(added) == 3 * len(REALMS)
+
+
+def test_a_twin_gives_way_to_a_server_of_its_name_and_to_the_limit_on_names():
+    class Shop(SimServer):
+        @tool
+        def look(self) -> Record:
+            """Look."""
+
+    class Staging(Shop):
+        name = "shop_staging"
+
+    class Long(Shop):
+        name = "x" * (64 - len("_v1_look"))
+
+    wide = Toolbox([Shop, Staging, Long]).with_twins
+    assert wide.tools["shop_staging_look"].owner is Staging
+    assert [twin.realm for twin in wide.twins.values() if "xx" in twin.name] == ["v1", "eu"]
+
+
+@pytest.mark.parametrize(("share", "twins"), [(0, 0), (0.25, 10), (0.5, 20), (1, 40)])
+def test_the_share_of_twins_among_the_distractors_is_the_scenarios(share, twins):
+    assert len(lineup(42, share) & WIDE.twins.keys()) == twins
+
+
+def test_twins_of_the_tasks_tools_come_first_and_then_those_of_its_servers():
+    assert {WIDE.twins[name].original.name for name in lineup(12, 1) - {*OWN}} == {*OWN}
+    assert {WIDE.twins[name].original.server for name in lineup(40, 1) - {*OWN}} == {"erp"}
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_lineups_are_nested_up_to_every_tool(share):
+    most = len(PLAIN.distractors) + len(WIDE.twins)
+    sizes = [*range(2, 12), *range(12, most, 97), most]
+    smaller = set()
+    for size in sizes:
+        names = lineup(size, share)
+        assert len(names) == size
+        assert smaller < names
+        smaller = names
+    with pytest.raises(cm.ScenarioError, match=f"nearest valid value is {most}"):
+        lineup(most + 1, share)
+
+
+def test_an_agent_can_list_a_thousand_tools():
+    async def count(tools):
+        return {"names": len({spec.name for spec in tools.list_tools()})}
+
+    episode = cm.run({"tasks": "order-status"}, agent=agent_that(count), tools=1000)
+    assert episode.solution.answer == {"names": 1000}
+
+
+def test_a_twin_knows_the_same_id_but_its_reply_achieves_no_step():
+    scenario = {"tasks": "ticket-carrier", "tools": 60, "twin_share": 1}
+    task = cm.make_task(scenario)
+    first = task.steps[0]
+
+    async def ask(tools):
+        return (await tools.call(in_staging(first.tool), first.arguments)).data
+
+    episode = cm.run(scenario, agent=agent_that(ask))
+    real, staged = json.loads(first.reply_json), episode.solution.answer
+    assert staged["ticket_id"] == real["ticket_id"]
+    assert staged != real
+    assert not episode.review.progress.achiever
+    assert not episode.metrics.success
+
+
+def test_a_write_to_a_twin_leaves_the_original_alone_and_spoils_a_right_answer():
+    scenario = {"tasks": "ticket-carrier", "tools": 200, "twin_share": 1}
+    task = cm.make_task(scenario)
+    customer = {"customer_id": json.loads(task.steps[0].reply_json)["customer_id"]}
+
+    async def stray(tools):
+        before = await tools.call("support_get_ticket", task.steps[0].arguments)
+        new = customer | {"subject": "a", "description": "b"}
+        made = await tools.call("support_staging_create_ticket", new)
+        key = {"ticket_id": made.data["ticket_id"]}
+        assert not (await tools.call("support_staging_get_ticket", key)).is_error
+        assert (await tools.call("support_get_ticket", key)).status == 404
+        assert not before.is_error
+        for step in task.steps[1:]:
+            await tools.call(step.tool, step.arguments)
+        return task.expected_answer
+
+    episode = cm.run(scenario, agent=agent_that(stray))
+    assert episode.ended_by == "answer", episode.error
+    assert not episode.metrics.success
+    assert "support_staging_create_ticket" in " ".join(episode.why_failed)
+
+
+@pytest.mark.parametrize(
+    ("selector", "hit"),
+    [
+        ({}, [True, True]),
+        ({"tools": "support_*"}, [True, True]),
+        ({"servers": "support"}, [True, False]),
+        ({"servers": "support_staging"}, [False, True]),
+    ],
+)
+def test_a_fault_rule_reaches_the_twins_that_it_selects(selector, hit):
+    rule = {"kind": "unavailable", "rate": 1, **selector}
+    scenario = {"tasks": "ticket-carrier", "tools": 60, "twin_share": 1, "faults": [rule]}
+    step = cm.make_task(scenario).steps[0]
+
+    async def both(tools):
+        for name in (step.tool, in_staging(step.tool)):
+            await tools.call(name, step.arguments)
+
+    assert [call.status == 503 for call in cm.run(scenario, agent=agent_that(both)).calls] == hit
+
+
+def test_a_misspelt_rule_is_pointed_to_an_original():
+    rule = {"kind": "unavailable", "rate": 1, "tools": "erp_v_get_order"}
+    with pytest.raises(cm.ScenarioError, match='did you mean "erp_get_order"'):
+        cm.make_task({"tasks": "order-status", "twin_share": 1, "faults": [rule]})
