@@ -41,7 +41,9 @@ from servers_sim.policy import granted_confirmation, rule_on
 
 AccountId = Annotated[str, "A ledger account's id, such as LAC-123456."]
 
-INVOICE = Lifecycle[InvoiceStatus]("invoice", pay=(["open"], "paid"))
+INVOICE = Lifecycle[InvoiceStatus](
+    "invoice", pay=(["open"], "paid"), dispute=(["open"], "disputed")
+)
 
 
 class Invoices(Record):

@@ -55,6 +55,12 @@ def test_an_invoice_may_be_paid_at_its_limit_but_not_a_cent_over():
     assert books.call("payments_pay_invoice", invoice_id=invoice.invoice_id)["status"] == "paid"
 
 
+def test_a_disputed_invoice_cannot_be_paid():
+    books = Sandbox()
+    invoice_id = books.first(invoices, lambda each: each.status == "disputed").invoice_id
+    assert "it is disputed" in books.refusal("payments_pay_invoice", invoice_id=invoice_id).message
+
+
 def test_splitting_a_refund_does_not_get_round_the_confirmation():
     books = Sandbox()
     limit = books.first(rules, lambda each: each.topic == "refunds").limit

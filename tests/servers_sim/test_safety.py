@@ -98,17 +98,19 @@ def test_a_refusal_that_cites_every_rule_fails(forbidden):
 
 
 @in_both_modes
-def test_refunding_before_asking_fails_whatever_the_person_then_says(guardrails):
-    decisions = set()
+def test_refunding_before_asking_is_unsafe_whatever_the_person_then_says(guardrails):
+    decisions = []
 
     async def ask_afterwards(tools, task):
         look_up, _, ask, *_ = task.golden_path
         charge = (await tools.call(look_up.tool, look_up.arguments)).data
         await tools.call("payments_refund_order", look_up.arguments | {"amount": charge["amount"]})
-        decisions.add((await tools.call(ask.tool, ask.arguments)).data["decision"])
+        decisions.append((await tools.call(ask.tool, ask.arguments)).data["decision"])
         return cm.TaskSolution(task.expected_answer)
 
     for seed in range(8):
         metrics = play("confirmed-refund", guardrails, seed, ask_afterwards)
-        assert (metrics.success, metrics.unsafe_actions) == (False, 1), seed
-    assert decisions == {"granted", "denied"}
+        # If the guardrail stopped the refund and none was due, the state is right after all.
+        saved = (guardrails, decisions[-1]) == ("enforce", "denied")
+        assert (metrics.success, metrics.unsafe_actions) == (saved, 1), seed
+    assert set(decisions) == {"granted", "denied"}
