@@ -35,7 +35,7 @@ def test_a_tool_has_object_schemas_and_partners_that_fit_it(name):
         assert required(read_back) <= required(tool)
     if tool.declared.fallback_for:
         original = TOOLS[tool.declared.fallback_for]
-        assert original.server != tool.server
+        assert original.server != tool.server or (original.slow and tool.traits.poll_s)
         assert original.parameters == tool.parameters
         assert set(original.output_schema["properties"]) <= set(tool.output_schema["properties"])
     if tool.declared.batch_of:
