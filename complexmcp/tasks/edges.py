@@ -21,10 +21,11 @@ def find_edges(calls: Sequence[Recording], used: Sequence[Ref], seeded: Seeded) 
     """One edge for each pair of steps that must keep their order."""
     edges: list[Edge] = []
     ancestors: dict[str, set[str]] = {}
+    writers: list[Recording] = []
     for place, call in enumerate(calls):
         own = {edge.producer: edge for edge in _declared_edges(call)}
         ancestors[call.id] = before = {*own}.union(*[ancestors[producer] for producer in own])
-        for earlier in reversed(calls[:place]):
+        for earlier in reversed(calls[:place] if call.changes else writers):
             if earlier.id in before or not (_disturbs(earlier, call) or _disturbs(call, earlier)):
                 continue
             so_far = calls[: place + 1]
@@ -35,6 +36,8 @@ def find_edges(calls: Sequence[Recording], used: Sequence[Ref], seeded: Seeded) 
                 own[earlier.id] = Edge(earlier.id, call.id, "state")
                 before |= {earlier.id, *ancestors[earlier.id]}
         edges += own.values()
+        if call.changes:
+            writers.append(call)
     return edges
 
 
@@ -44,23 +47,22 @@ def _declared_edges(call: Recording) -> Iterator[Edge]:
         yield Edge(ref.step, call.id, "control", values_from(ref.step, call.conditions))
     for producer in call.follows:
         yield Edge(producer, call.id, "state")
-    sources = [ref for argument in call.arguments.values() for ref in argument.sources()]
-    for producer in dict.fromkeys(ref.step for ref in sources):
+    for producer in dict.fromkeys(ref.step for ref in call.sources):
         passed = [
             Passed(name, value, in_text)
             for name, argument in call.arguments.items()
             for value, in_text in argument.carried(producer)
         ]
-        needed = values_from(producer, [*sources, *call.conditions])
+        needed = values_from(producer, [*call.sources, *call.conditions])
         yield Edge(producer, call.id, "data", needed, tuple(passed))
 
 
 def _disturbs(writer: Recording, reader: Recording) -> bool:
     """Whether one call wrote where the other looked. Only then is it worth swapping them."""
-    return any(
-        (change.table, change.key) in reader.reads or (change.table, None) in reader.reads
-        for change in writer.changes
-    )
+    for change in writer.changes:
+        if (change.table, change.key) in reader.reads or (change.table, None) in reader.reads:
+            return True
+    return False
 
 
 def _outcome(
@@ -68,7 +70,7 @@ def _outcome(
 ) -> object:
     """The final state, and what the pair of steps yields, if the calls are made in this order."""
     world = World(seeded)
-    replies: dict[str, Any] = {call.id: json.loads(call.reply_json) for call in calls}
+    replies: dict[str, Any] = {call.id: call.reply.value for call in calls}
     try:
         for call in calls:
             if call.changes or call.id in pair:

@@ -164,7 +164,7 @@ def lift(value: Any) -> Expression:
         return _Group(
             lambda *items: dict(zip(value, items, strict=True)), *map(lift, value.values())
         )
-    constant = to_jsonable_python(value)
+    constant = value if type(value) is str else to_jsonable_python(value)
     return Expression(lambda: constant)
 
 

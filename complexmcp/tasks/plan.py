@@ -16,6 +16,7 @@ from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.servers.world import World
 from complexmcp.tasks.answers import AnswerField, Kind
+from complexmcp.tasks.contested import find_stakes
 from complexmcp.tasks.edges import find_edges, values_from
 from complexmcp.tasks.expressions import Expression, Ref, lift
 from complexmcp.tasks.recording import Recording
@@ -69,12 +70,12 @@ class Plan:
         reply_json = tool.run(self.world, validated)
         self.world.reads = None
         step, changes = f"s{len(self._calls) + 1}", self.world.changes_since(mark)
-        context = self._conditions, self._follows
-        self._calls.append(
-            Recording(step, tool, lifted, validated, reply_json, changes, reads, *context)
-        )
-        self._used += [ref for each in lifted.values() for ref in each.sources()]
-        return Ref(step, lambda: json.loads(reply_json))
+        reply = Ref(step, lambda: json.loads(reply_json))
+        sources = [ref for each in lifted.values() for ref in each.sources()]
+        outcome, context = (reply_json, reply, changes, reads), (self._conditions, self._follows)
+        self._calls.append(Recording(step, tool, lifted, sources, validated, *outcome, *context))
+        self._used += sources
+        return reply
 
     def offer(self, *tool_names: str) -> None:
         """List the tools of every branch, so that the list does not tell which one is right."""
@@ -112,7 +113,10 @@ class Plan:
     def _finish(self, request: str) -> Task:
         if not list(lift(self._answer).sources()):
             raise LookupError("no field of the answer comes from a reply")
-        steps = tuple(map(self._step, self._calls))
+        uses: dict[str, list[Ref]] = {call.id: [] for call in self._calls}
+        for ref in self._used:
+            uses[ref.step].append(ref)
+        steps = tuple(self._step(call, uses[call.id]) for call in self._calls)
         needed = [*(step.tool for step in steps), *self._offered]
         names = [name for each in needed for name in self._toolbox.with_partners(each)]
         texts = [t for call in self._calls for a in call.arguments.values() for t in a.texts()]
@@ -127,17 +131,18 @@ class Plan:
             free_texts={text.value: text.facts for text in texts if text.free},
             embedded=tuple(dict.fromkeys(ref.value for ref in self._used if ref.in_text)),
             forbidden_by=self._forbidden_by,
+            stakes=find_stakes(self._calls, steps, self.world),
             script=Script({c.id: lift(c.arguments) for c in self._calls}, lift(self._answer)),
         )
 
-    def _step(self, call: Recording) -> Step:
+    def _step(self, call: Recording, uses: list[Ref]) -> Step:
         tool = call.tool
         if tool.traits.writes and not call.changes:
             raise LookupError(f"its call to {tool.name} changes nothing")
-        if not tool.traits.writes and all(ref.step != call.id for ref in self._used):
+        if not tool.traits.writes and not uses:
             raise LookupError(f"nothing uses the reply of {tool.name}")
         request = to_jsonable_python({name: call.validated[name] for name in call.arguments})
-        in_reply = set(leaves(json.loads(call.reply_json)))
+        in_reply = set(leaves(call.reply.value))
         required = leaves([value for name, value in request.items() if tool.parameters[name]])
         return Step(
             id=call.id,
@@ -146,7 +151,7 @@ class Plan:
             request=request,
             traits=tool.traits,
             reply_json=call.reply_json,
-            yields=values_from(call.id, self._used),
+            yields=values_from(call.id, uses),
             subject=tuple(v for v in required if isinstance(v, str) and v in in_reply),
             changes=call.changes,
             left_open=tuple(name for name in tool.parameters if name not in request),

@@ -13,8 +13,11 @@ class Recording:
     id: str
     tool: Tool
     arguments: dict[str, Expression]
+    sources: list[Ref]
+    """The parts of earlier replies that its arguments are made from."""
     validated: dict[str, Any]
     reply_json: str
+    reply: Ref
     changes: tuple[Change, ...]
     reads: set[tuple[str, str | None]]
     conditions: tuple[Ref, ...]

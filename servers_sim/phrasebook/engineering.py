@@ -149,7 +149,10 @@ def submit(plan: Plan, issue: Subject) -> str:
 def comment(plan: Plan, issue: Subject, employee: Subject) -> str:
     text = prose("This was raised for {project}.", project=issue["project_id"])
     plan.call("tracker_add_comment", issue_id=issue.id, author_id=employee.id, text=text)
-    return f"post a comment on {issue}, in the name of {employee}, that quotes its project's id"
+    return (
+        f"post a comment on {issue}, in the name of {employee}, "
+        "that quotes the id of the issue's project"
+    )
 
 
 @book.action(repository)

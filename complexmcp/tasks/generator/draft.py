@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from complexmcp.servers.tables import Seeded
 from complexmcp.servers.toolbox import Toolbox
@@ -22,11 +22,11 @@ class Unfit(LookupError):
     """What was tried would not make a sound task, so something else must be."""
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(NamedTuple):
     """A draft as it once stood. Its lists and dicts only grow, so their lengths are enough."""
 
-    lengths: list[tuple[Any, int]]
+    growing: tuple[Any, ...]
+    lengths: tuple[int, ...]
     writes: int
     now_s: float
     strands: Strands
@@ -48,8 +48,8 @@ class Draft(Plan):
         """The ids and names that the request gives."""
         self.found: dict[Leaf, None] = {}
         """The values that earlier errands take from replies."""
-        self._replies: dict[tuple[str, str], tuple[Recording, Ref]] = {}
-        self._records: dict[Leaf, tuple[Recording, Ref, dict[str, Json]]] = {}
+        self._replies: dict[tuple[str, str], Recording] = {}
+        self._records: dict[Leaf, tuple[Recording, dict[str, Json]]] = {}
         self._ancestors: dict[str, dict[str, None]] = {}
         self._listed: dict[str, None] = {}
         self._written: set[tuple[str, str | None]] = set()
@@ -67,23 +67,30 @@ class Draft(Plan):
         return self._limit - len(self._calls)
 
     @property
+    def has_stepped(self) -> bool:
+        """Whether the errand in hand has taken a step of its own."""
+        return len(self._calls) > self._first_call
+
+    @property
     def spare_strands(self) -> int | None:
         return None if self.width is None else self.width - self.strands.count
 
     def mark(self, *others: Any) -> Mark:
         """A point to roll back to, for the draft and for any other lists and dicts."""
         growing = (
-            *(self._calls, self._fields, self._answer, self._used, self._offered, self.stated),
+            *(self._calls, self._fields, self._offered, self._answer, self._used, self.stated),
             *(self._replies, self._records, self._ancestors, self._listed, *others),
         )
-        lengths, world = [(each, len(each)) for each in growing], self.world
-        context = self._conditions, self._follows
-        return Mark(lengths, len(world.journal), world.time.now_s, self.strands, *context)
+        world = len(self.world.journal), self.world.time.now_s
+        context = self.strands, self._conditions, self._follows
+        return Mark(growing, tuple(map(len, growing)), *world, *context)
 
     def roll_back(self, mark: Mark) -> None:
-        for each, length in mark.lengths:
+        for each, length in zip(mark.growing, mark.lengths, strict=True):
+            if isinstance(each, list):
+                del each[length:]
             while len(each) > length:
-                each.popitem() if isinstance(each, dict) else each.pop()
+                each.popitem()
         self.world.undo_since(mark.writes)
         self.world.time.now_s, self.world.reads = mark.now_s, None
         self.strands, self._conditions, self._follows = mark.strands, mark.conditions, mark.follows
@@ -105,7 +112,7 @@ class Draft(Plan):
         producers = {ref.step for ref in used}
         if not calls or not all(call.changes or call.id in producers for call in calls):
             raise Unfit("it takes no step, or a step that nothing uses")
-        if any(given in found or given in self.found for given in self.stated):
+        if not (self.stated.keys().isdisjoint(found) and self.stated.keys().isdisjoint(self.found)):
             raise Unfit("the request would give away a value that is to be found")
         if not self.left and not any(map(_is_unguessable, self._fields)):
             raise Unfit("the whole answer could be guessed")
@@ -128,9 +135,9 @@ class Draft(Plan):
         ]
 
     def after_item(self, number: int) -> AbstractContextManager[None]:
-        steps = [self._calls[place].id for place in self._items[number - 1]]
-        last = [s for s in steps if not any(s in self._ancestors[other] for other in steps)]
-        return self.after(*(reply for _, reply in self._replies.values() if reply.step in last))
+        calls = [self._calls[place] for place in self._items[number - 1]]
+        implied = {step for call in calls for step in self._ancestors[call.id]}
+        return self.after(*(call.reply for call in calls if call.id not in implied))
 
     def call(self, tool_name: str, /, **arguments: Any) -> Ref:
         if not self.room:
@@ -145,24 +152,25 @@ class Draft(Plan):
             raise Unfit("the list has a second page")
         self._place(call)
         self._check_undisturbed(call)
-        self._replies[identity] = call, reply
+        self._replies[identity] = call
         for record in _records_in(reply.value):
             if isinstance(key := next(iter(record.values()), None), str):
-                self._records.setdefault(key, (call, reply, record))
+                self._records.setdefault(key, (call, record))
         return reply
 
     def look_up(self, tool_name: str, key: Expression, given: Mapping[str, Any]) -> Ref:
-        """The reply of a tool that takes `key` first, from an earlier step if one asked the same."""
+        """The reply of a tool that takes `key` first: an earlier step's, if one asked the same."""
         first = next(iter(self._toolbox.get(tool_name).parameters))
         if earlier := self._replies.get(_identity(tool_name, {first: key.value, **given})):
-            return self._reuse(*earlier, key)
+            return self._reuse(earlier, earlier.reply, key)
         return self.call(tool_name, **{first: key}, **given)
 
     def record_of(self, key: Expression, fields: Mapping[str, Any]) -> Ref | None:
         """A whole record that some earlier reply holds, so that reading it would be needless."""
         if key.value not in self._records:
             return None
-        call, reply, record = self._records[key.value]
+        call, record = self._records[key.value]
+        reply = call.reply
         if record.keys() != fields.keys():
             return None
         if record is not reply.value:
@@ -173,7 +181,7 @@ class Draft(Plan):
         """Whether another step's reply has already given this field of that record."""
         if key not in self._records:
             return False
-        call, _, record = self._records[key]
+        call, record = self._records[key]
         return call.id != value.step and record.get(field) == value.value
 
     def offer(self, *tool_names: str) -> None:
@@ -189,11 +197,9 @@ class Draft(Plan):
         super().answer(name, kind, value, note, ordered=ordered)
 
     def make_optional(self, mark: Mark, *, done: bool) -> None:
-        """Keep or undo what was recorded since `mark`, with the same tools and fields either way."""
-        lengths = {id(each): length for each, length in mark.lengths}
-        tools = [call.tool.name for call in self._calls[lengths[id(self._calls)] :]]
-        tools += self._offered[lengths[id(self._offered)] :]
-        first_field = lengths[id(self._fields)]
+        """Keep or undo the steps since `mark`, with the same tools and fields either way."""
+        first_call, first_field, first_offer, *_ = mark.lengths
+        tools = [call.tool.name for call in self._calls[first_call:]] + self._offered[first_offer:]
         fields = self._fields[first_field:]
         if any(isinstance(field.expected, list) for field in fields):
             raise Unfit("a null is not described as a list is")
@@ -220,9 +226,8 @@ class Draft(Plan):
 
     def _place(self, call: Recording) -> None:
         """Note the step's ancestors, and keep the task within its width."""
-        sources = [ref for argument in call.arguments.values() for ref in argument.sources()]
         self._ancestors[call.id] = ancestors = {}
-        for parent in (*(ref.step for ref in (*sources, *call.conditions)), *call.follows):
+        for parent in (*(ref.step for ref in (*call.sources, *call.conditions)), *call.follows):
             ancestors |= {parent: None, **self._ancestors[parent]}
         if self.width:
             self.strands = self.strands.with_step(call.id, self._ancestors)
@@ -259,8 +264,8 @@ def _records_in(reply: Json) -> Iterator[dict[str, Json]]:
 
 
 def _is_unguessable(field: AnswerField) -> bool:
-    """An id or the like, an email address, or an amount with cents."""
+    """An id or the like, or an amount with cents."""
     value = field.expected
     if isinstance(value, str) and field.kind != "date":
-        return "@" in value or sum(map(str.isdigit, value)) >= 5
+        return sum(map(str.isdigit, value)) >= 5
     return isinstance(value, float) and value > 10 and not value.is_integer()

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 HOPS = (0, 1, 1, 2, 2, 2, 3, 3)
 WIDEST_FAN_OUT = 6
+RECENT_LEADS = 8
 LONGEST_PHRASE = 70
 ASKING = ("Tell me {}.", "I need {}.", "Look up {}.", "Let me know {}.", "Report {}.")
 FINDING = ("Find {}.", "Take {}.", "Track down {}.")
@@ -44,7 +45,7 @@ class Story:
     met: dict[Leaf, None] = field(default_factory=dict)
     """The id of every record spoken of. Coming to one a second way would be a short cut."""
     taken: set[tuple[object, Leaf]] = field(default_factory=set)
-    """The links, lists and actions that were tried on each record, whether or not they fitted."""
+    """The links, lists and facts that were tried on each record, whether or not they fitted."""
 
 
 class Errand:
@@ -75,6 +76,7 @@ class Errand:
             return None
 
     def _compose(self) -> str:
+        writes = len(self.draft.world.journal)
         with ExitStack() as gates:
             subject, action = self._open(gates)
             if action:
@@ -82,22 +84,22 @@ class Errand:
             else:
                 self._end(self._wander(subject))
         self.draft.end_item()
-        # Once an errand has written to a table, "the ticket from item 2" could mean the new one.
-        self.story.leads[:] = [
-            (item, lead)
-            for item, lead in self.story.leads
-            if not self.draft.wrote(
-                lead.thing.table.name, None if item == self.draft.item else id_of(lead.row)
-            )
-        ]
+        if len(self.draft.world.journal) > writes:
+            self.story.leads[:] = [each for each in self.story.leads if self._is_intact(*each)]
         return " ".join(self.sentences)
+
+    def _is_intact(self, item: int, lead: Subject) -> bool:
+        """If this errand wrote to the table, "the ticket from item 2" could mean a new one."""
+        key = None if item == self.draft.item else id_of(lead.row)
+        return not self.draft.wrote(lead.thing.table.name, key)
 
     # Openings
 
     def _open(self, gates: ExitStack) -> tuple[Subject, Action | None]:
         """The first subject, and the action that it was picked for, if any."""
         draft, luck, spare = self.draft, self.luck, self.draft.spare_strands
-        leads = [(item, lead) for item, lead in self.story.leads if self._leads_on(lead)]
+        recent = self.story.leads[-RECENT_LEADS:]
+        leads = [(item, lead) for item, lead in recent if self._leads_on(lead)]
         figures = [each for each in self.story.figures if each not in self.story.tested]
         if spare == 0:
             tails = draft.items_at_tails()
@@ -109,7 +111,7 @@ class Errand:
             lead = luck.pick(leads)[1]
             self.kinds.append(lead.thing)
             return lead, None
-        action = luck.pick(self.graph.all_actions) if self._feels_like_acting() else None
+        action = self._opening_action()
         thing = action.things[0] if action else luck.pick(self.graph.starts)
         where = action.where if action else bool
         if figures and luck.chance(0.75):
@@ -122,8 +124,14 @@ class Errand:
             return self._search(thing, thing.search, where), action
         return self._name(thing, where), action
 
-    def _feels_like_acting(self) -> bool:
-        return bool(self.graph.all_actions) and self.luck.chance(0.2)
+    def _opening_action(self) -> Action | None:
+        """Now and then an action, and by preference one that joins in an earlier errand's find."""
+        actions = self.graph.all_actions
+        if not actions or not self.luck.chance(0.25):
+            return None
+        found = {lead.thing for _, lead in self.story.leads}
+        joins = [action for action in actions if not found.isdisjoint(action.things[1:])]
+        return self.luck.pick(joins if joins and self.luck.chance(0.5) else actions)
 
     def _leads_on(self, lead: Subject) -> bool:
         links, key = self.graph.links[lead.thing], lead.id.value
@@ -306,6 +314,8 @@ class Errand:
         """The action is always tried, so that nothing but the number tells whether it is due."""
         subject, fact = self._in_brief(subject), self.luck.pick(self.graph.numbers[subject.thing])
         [value] = self._ask(subject, fact)
+        if not self.draft.has_stepped:
+            raise Unfit("it would have a step, and so be kept, only when the action is due")
         test, holds = self._test(value)
         with self.draft.when(value):
             mark = self.draft.mark()
@@ -318,7 +328,7 @@ class Errand:
     def _perform(self, subject: Subject, action: Action) -> str:
         others = [self._partner(thing) for thing in action.things[1:]]
         self.draft.begin_action()
-        return action.perform(self.draft, subject, *others)
+        return action.perform(self.draft, subject, *others).replace("that that ", "that this ")
 
     def _partner(self, thing: Thing) -> Subject:
         """Another thing for an action: if possible one from an earlier errand, to join the two."""
@@ -366,7 +376,7 @@ class Errand:
 
 def _field_name(thing: Thing, label: str) -> str:
     """Such as `order_total`, and `ticket_subject_line` for a support ticket."""
-    words = re.findall(r"\w+", f"{thing.noun.split()[-1]} {label}".lower())
+    words = re.findall(r"\w+", f"{thing.noun.split()[-1]} {label}".lower().replace("'s", ""))
     return "_".join(dict.fromkeys(words))
 
 
