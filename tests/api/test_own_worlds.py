@@ -81,7 +81,7 @@ def test_the_repro_line_and_the_episodes_scenario_both_find_the_file(library):
 def test_generated_tasks_draw_on_a_users_phrasebook(library):
     words = re.search(r"```py\n(.*?)```", PAGE, re.S)[1]
     path = library(("@recipe", f"{words}\n@recipe"))
-    scenario = {"catalogues": path, "tasks": [{"generate": {"steps": 1}}]}
+    scenario = {"catalogues": path, "tasks": [{"generate": {"steps": 5}}]}
     seed = next(s for s in range(999) if "library_get_book" in cm.make_task(scenario, seed=s).tools)
     assert cm.run(scenario, agent="oracle", seed=seed).metrics.success
 
