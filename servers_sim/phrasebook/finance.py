@@ -3,7 +3,7 @@
 from complexmcp.authoring import Phrasebook, Plan, Subject, prose
 from servers_sim.approvals import spend_forms
 from servers_sim.email import emails, mail_threads
-from servers_sim.payments.books import invoices, ledger_accounts, suppliers
+from servers_sim.payments.books import invoices, suppliers
 from servers_sim.phrasebook.people import employee
 from servers_sim.phrasebook.shop import order
 from servers_sim.policy import rules
@@ -12,7 +12,6 @@ book = Phrasebook()
 
 supplier = book.thing("supplier", suppliers, search="payments_search_suppliers")
 invoice = book.thing("supplier invoice", invoices, read="payments_get_invoice")
-account = book.thing("ledger account", ledger_accounts)
 form = book.thing("spend form", spend_forms, read="approvals_get_form")
 email = book.thing("email", emails, read="email_get_email")
 thread = book.thing("mail thread", mail_threads, read="email_get_thread")
@@ -76,19 +75,19 @@ def charge(plan: Plan, order: Subject) -> str:
     return f"charge the customer's card for {order}, and tell me the charge's id"
 
 
-@book.action(account, invoice, where=lambda row: row.name == "reserve")
-def fund(plan: Plan, account: Subject, invoice: Subject) -> str:
-    operating = plan.call("payments_list_accounts")["items"].where(name="operating")
+@book.action(invoice, where=lambda row: row.status == "open")
+def fund(plan: Plan, invoice: Subject) -> str:
+    accounts = plan.call("payments_list_accounts")["items"]
     entry = plan.call(
         "payments_transfer",
-        from_account_id=account.id,
-        to_account_id=operating["ledger_account_id"],
+        from_account_id=accounts.where(name="reserve")["ledger_account_id"],
+        to_account_id=accounts.where(name="operating")["ledger_account_id"],
         amount=invoice["amount"],
     )
     plan.answer("new_ledger_entry_id", "id", entry["ledger_entry_id"])
     return (
-        f"move the amount of {invoice} from {account} to our operating account, without paying "
-        "the invoice, and tell me the ledger entry's id"
+        f"move the amount of {invoice} from our reserve account to our operating account, without "
+        "paying the invoice, and tell me the ledger entry's id"
     )
 
 
