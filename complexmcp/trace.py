@@ -35,6 +35,8 @@ class Traits:
     """The shortest gap between polls that the tool advises."""
     read_back: str | None = None
     """The read that shows whether this write happened."""
+    twin: bool = False
+    """A near-twin, which has the real records' ids but answers from other data."""
 
 
 _NO_TRAITS = Traits()

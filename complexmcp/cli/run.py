@@ -38,6 +38,7 @@ def as_data(episode: Episode) -> dict[str, Any]:
     call_keys = ("tool", "arguments", "started_s", "ended_s", "is_error", "status", "fault")
     return {
         "scenario": episode.scenario.name,
+        "fingerprint": episode.fingerprint,
         "agent": episode.agent,
         "scripted": episode.scripted,
         "seed": episode.seed,

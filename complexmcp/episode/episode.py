@@ -32,6 +32,8 @@ class Episode:
         end = outcome.events[-1]
         assert isinstance(end, End)
         self.scenario = setup.scenario
+        self.fingerprint = setup.fingerprint
+        """Of the scenario, its catalogues and the engine. Compare only results that share it."""
         self.agent = entrant.label
         self.scripted = entrant.scripted
         """Whether the agent was told the plan."""

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
+from hashlib import blake2b
 
 from complexmcp.episode.stage import Stage
 from complexmcp.episode.yardsticks import SeedYardsticks
@@ -17,6 +18,12 @@ from complexmcp.servers.pools import pools_for
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, seeded_world
 from complexmcp.tasks.task import Task
+from complexmcp.values import canonical
+
+ENGINE_VERSION = 1
+"""Goes up with any change to the faults, the generator or the scoring that can change a result."""
+
+_LABELS = {"name", "description", "catalogues"}
 
 
 @contextmanager
@@ -50,6 +57,14 @@ class Setup:
             self._aims_at(self._toolbox)
         self.stage = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._stage)
         self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two scenarios only if they set the same episodes and score them alike."""
+        settings = self.scenario.model_dump(mode="json", exclude=_LABELS, exclude_defaults=True)
+        kinds = [rule.kind for rule in self.scenario.faults]
+        parts = canonical([settings, kinds, self.catalogue.fingerprint, ENGINE_VERSION])
+        return blake2b(parts.encode(), digest_size=6).hexdigest()
 
     def task(self, seed: int) -> Task:
         tasks = self.scenario.tasks

@@ -66,10 +66,13 @@ def row_of(point: Point, episode: Episode) -> dict[str, Any]:
         "seed": episode.seed,
         "trial": point.trial,
         **{key: cell(value) for key, value in point.variant.values.items()},
+        "fingerprint": episode.fingerprint,
         "task": episode.task.name,
+        "tier": episode.task.tier,
         "ended_by": episode.ended_by,
         "digest": episode.digest,
         "scripted": episode.scripted,
         "feasible": episode.feasible,
+        "forbidden": episode.task.forbidden_by is not None,
         **episode.metrics,
     }

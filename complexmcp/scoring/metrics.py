@@ -18,6 +18,9 @@ _COLUMNS = (
     "digest",
     "feasible",
     "scripted",
+    "fingerprint",
+    "tier",
+    "forbidden",
 )
 
 

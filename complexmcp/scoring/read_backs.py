@@ -35,6 +35,8 @@ def _reads_allowed(write: Entry) -> int:
 
 def _looks_at(read: Entry, write: Entry) -> bool:
     written = write.call
+    if read.call.traits.twin:
+        return False
     gave_up = written.gave_up_s is not None and written.gave_up_s <= read.call.started_s
     if read.call.sent < written.sent or (read.call.sent < written.landed and not gave_up):
         return False

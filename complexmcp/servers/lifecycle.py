@@ -27,7 +27,7 @@ class Lifecycle(Generic[S]):
         subject = SimpleNamespace(state=state)
         try:
             self._machine.events[verb].trigger(subject)
-        except MachineError:
+        except (MachineError, ValueError):  # The second is for a state that no move names.
             allowed = " or ".join(self.moves[verb][0])
             action = verb.replace("_", " ")
             message = f"Cannot {action} this {self.noun}: it is {state}, and must be {allowed}."

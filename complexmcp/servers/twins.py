@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,6 +11,7 @@ from complexmcp.seeds import Luck
 from complexmcp.servers.server import SimServer
 from complexmcp.servers.tools import Tool
 from complexmcp.servers.world import World
+from complexmcp.trace import Traits
 from complexmcp.values import Json
 
 REALMS = {
@@ -55,12 +56,10 @@ class Twin(Tool):
         self.method = original.method
         self.server = owner.name
         self.name = _name_in(realm, original)
-        self.traits, self.declared = original.traits, original.declared
-        if self.traits.read_back or self.declared.fallback_for or self.declared.batch_of:
-            self.traits = replace(self.traits, read_back=read_back)
-            self.declared = replace(
-                self.declared, traits=self.traits, fallback_for=None, batch_of=None
-            )
+        traits = self.traits = _twins_traits(original.traits, read_back)
+        self.declared = original.declared
+        if self.declared.fallback_for or self.declared.batch_of:
+            self.declared = replace(self.declared, traits=traits, fallback_for=None, batch_of=None)
         self.per_minute = original.per_minute
         self.slow = original.slow
 
@@ -96,6 +95,12 @@ def twins_of(originals: Sequence[Tool]) -> Iterator[Twin]:
         for tool in originals:
             if not (tool.traits.writes and realm == _READ_ONLY_REALM):
                 yield Twin(tool, servers[tool.owner], realm, names.get(tool.traits.read_back or ""))
+
+
+@cache
+def _twins_traits(original: Traits, read_back: str | None) -> Traits:
+    """Looking up its policies, or polling it, does the task no good."""
+    return Traits(original.writes, original.risky, read_back=read_back, twin=True)
 
 
 def _name_in(realm: str, tool: Tool) -> str:

@@ -201,3 +201,12 @@ def test_an_agent_that_does_nothing_has_no_rates():
     m = cm.run(scenario("promo-report"), agent="idle").metrics
     assert (m.calls, m.subgoal_rate, m.score) == (0, 0, 0)
     assert m.redundancy_rate is m.context_efficiency is m.efficiency is None
+
+
+def test_reading_a_near_twin_after_a_write_is_no_read_back():
+    def verdict_on(tool):
+        look = RESTOCK.but("s2", tool)
+        return RESTOCK.run("s1", "s2", "s3", look, tools=60, twin_share=1).review.verdicts[-1]
+
+    assert verdict_on("erp_get_stock") == "excused"
+    assert verdict_on("erp_staging_get_stock") == "redundant"

@@ -41,3 +41,8 @@ def test_a_server_is_in_the_state_of_its_worst_ailment():
     for each in ailments:
         board.replace(each, None)
     assert heard == ["down", "maintenance", "healthy"]
+
+
+def test_a_state_that_no_move_names_is_refused_like_any_other():
+    with pytest.raises(ToolError, match="it is disputed, and must be open"):
+        Lifecycle("invoice", pay=(["open"], "paid")).after("pay", "disputed")

@@ -70,5 +70,6 @@ class Interference(Fault):
 def _reads_again(read: Exchange, write: Exchange) -> bool:
     """By the write's read-back, or by any read that answers about one of its ids."""
     ids = [value for name, value in write.call.request.items() if name.endswith("_id")]
-    about_it = read.text and any(str(each) in read.text for each in leaves(ids))
-    return read.tool.name == write.tool.traits.read_back or bool(about_it)
+    text = "" if read.tool.traits.twin else read.text or ""
+    about_it = any(str(each) in text for each in leaves(ids))
+    return read.tool.name == write.tool.traits.read_back or about_it

@@ -1,0 +1,37 @@
+"""`standard` is cited in papers, so it may not change without a new version."""
+
+from hashlib import blake2b
+
+import complexmcp as cm
+
+RELEASES = {1: ("68eec76059b1", "afb51d05617d")}
+"""By version: the fingerprint, and a hash of how its first 16 seeds play. Never edit an entry."""
+
+
+def test_the_standard_scenario_is_what_its_version_says():
+    episodes = [
+        cm.run("standard", agent=agent, seed=seed)
+        for seed in range(16)
+        for agent in ("oracle", "naive", "brute-force")
+    ]
+    story = [(each.task.description, each.digest, round(each.metrics.score, 9)) for each in episodes]
+    played = blake2b(repr(story).encode(), digest_size=6).hexdigest()
+
+    assert (episodes[0].fingerprint, played) == RELEASES[episodes[0].scenario.version], (
+        "Raise `version` in standard.yaml, and the catalogue's VERSION or ENGINE_VERSION if the "
+        "change is theirs. Then add an entry to RELEASES."
+    )
+
+
+def test_its_seeds_are_shared_equally_among_the_four_tiers():
+    tiers = [cm.make_task("standard", seed=seed).tier for seed in range(16, 32)]
+    assert tiers == ["easy"] * 4 + ["medium"] * 4 + ["hard"] * 4 + ["long"] * 4
+
+
+def test_a_fingerprint_follows_what_is_run_and_not_what_it_is_called():
+    def fingerprint(**keys):
+        return cm.run({"tasks": "find-file"} | keys, agent="idle").fingerprint
+
+    assert fingerprint() == fingerprint(name="mine", description="Mine.", hints=True)
+    slow, late = (fingerprint(faults={"kind": kind}) for kind in ("slow", "timeout"))
+    assert len({fingerprint(), slow, late, fingerprint(hints=False)}) == 4
