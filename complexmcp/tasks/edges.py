@@ -26,7 +26,7 @@ def find_edges(calls: Sequence[Recording], used: Sequence[Ref], seeded: Seeded) 
         own = {edge.producer: edge for edge in _declared_edges(call)}
         ancestors[call.id] = before = {*own}.union(*[ancestors[producer] for producer in own])
         for earlier in reversed(calls[:place] if call.changes else writers):
-            if earlier.id in before or not (_disturbs(earlier, call) or _disturbs(call, earlier)):
+            if earlier.id in before or not may_interfere(earlier, call):
                 continue
             so_far = calls[: place + 1]
             put_off = [c for c in so_far if c is earlier or earlier.id in ancestors[c.id]]
@@ -57,8 +57,12 @@ def _declared_edges(call: Recording) -> Iterator[Edge]:
         yield Edge(producer, call.id, "data", needed, tuple(passed))
 
 
+def may_interfere(one: Recording, other: Recording) -> bool:
+    """Whether either call wrote where the other looked. Only then is it worth swapping them."""
+    return _disturbs(one, other) or _disturbs(other, one)
+
+
 def _disturbs(writer: Recording, reader: Recording) -> bool:
-    """Whether one call wrote where the other looked. Only then is it worth swapping them."""
     for change in writer.changes:
         if (change.table, change.key) in reader.reads or (change.table, None) in reader.reads:
             return True

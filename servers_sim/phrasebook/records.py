@@ -60,7 +60,7 @@ def approve(plan: Plan, document: Subject) -> str:
 
 @book.action(service)
 def note_owner(plan: Plan, service: Subject) -> str:
-    directory = f"/handover-{plan.luck.between(10, 99)}"
+    directory = f"/archive/handover-{plan.luck.between(10, 99)}"
     path = template(f"{directory}/{{name}}.txt", name=service["name"])
     plan.call("files_make_directory", path=directory)
     plan.call("files_write_text", path=path, content=prose("Ask {it}.", it=service["owner_id"]))

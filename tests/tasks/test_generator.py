@@ -116,7 +116,10 @@ def test_every_kind_of_edge_occurs_and_steps_join():
 
 @pytest.mark.parametrize(
     "wording",
-    ['called "', "from item", "; otherwise,", "Among", "give me the sum", "Only if", "only once"],
+    [
+        *('called "', "from item", "; otherwise,", "only once"),
+        *("Among", "give me the sum", "keeping any repeats", "Only if"),
+    ],
 )
 def test_every_shape_of_errand_occurs(wording):
     assert any(wording in task.description for task in sample())
@@ -200,7 +203,8 @@ def test_a_seed_gives_the_same_task_in_any_process():
 def test_a_walk_can_reach_every_thing_and_nearly_all_are_linked_to_each_other():
     catalogue = installed()
     type_graph = Generator(catalogue.members, catalogue.toolbox).graph
-    graph, starts = type_graph.to_networkx(), {thing.noun for thing in type_graph.starts}
+    acted_on = [action.things[0] for action in type_graph.all_actions]
+    graph, starts = type_graph.to_networkx(), {it.noun for it in (*type_graph.starts, *acted_on)}
     assert max(map(len, nx.weakly_connected_components(graph))) >= 0.9 * len(graph)
     assert set(graph) == starts.union(*(nx.descendants(graph, noun) for noun in starts))
 
@@ -220,7 +224,7 @@ def test_every_entry_of_the_phrasebooks_fits_some_record():
         return False
 
     def fan_out(errand, subject, link):
-        errand._fan_out(subject, link, graph.numbers[link.target][0])
+        errand._fan_out(subject, link, graph.facts[link.target][0])
 
     unfit = []
     for thing in graph.things:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from complexmcp.servers.tables import Seeded
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.answers import AnswerField, Kind
+from complexmcp.tasks.edges import find_edges, may_interfere
 from complexmcp.tasks.expressions import Expression, Ref
 from complexmcp.tasks.generator.strands import Strands
 from complexmcp.tasks.plan import Plan
@@ -77,13 +78,14 @@ class Draft(Plan):
 
     def mark(self, *others: Any) -> Mark:
         """A point to roll back to, for the draft and for any other lists and dicts."""
-        growing = (
+        growing: tuple[Any, ...] = (
             *(self._calls, self._fields, self._offered, self._answer, self._used, self.stated),
             *(self._replies, self._records, self._ancestors, self._listed, *others),
+            self.world.answered,
         )
-        world = len(self.world.journal), self.world.time.now_s
-        context = self.strands, self._conditions, self._follows
-        return Mark(growing, tuple(map(len, growing)), *world, *context)
+        lengths, writes = tuple(map(len, growing)), len(self.world.journal)
+        now_s = self.world.time.now_s
+        return Mark(growing, lengths, writes, now_s, self.strands, self._conditions, self._follows)
 
     def roll_back(self, mark: Mark) -> None:
         for each, length in zip(mark.growing, mark.lengths, strict=True):
@@ -226,9 +228,14 @@ class Draft(Plan):
 
     def _place(self, call: Recording) -> None:
         """Note the step's ancestors, and keep the task within its width."""
-        self._ancestors[call.id] = ancestors = {}
-        for parent in (*(ref.step for ref in (*call.sources, *call.conditions)), *call.follows):
-            ancestors |= {parent: None, **self._ancestors[parent]}
+        parents = [*(ref.step for ref in (*call.sources, *call.conditions)), *call.follows]
+        same_action = self._calls[self._first_of_action : -1]
+        if self.width and any(may_interfere(other, call) for other in same_action):
+            edges = find_edges(self._calls, self._used, self.world.seeded)
+            parents = [edge.producer for edge in edges if edge.consumer == call.id]
+        self._ancestors[call.id] = {}
+        for parent in parents:
+            self._ancestors[call.id] |= {parent: None, **self._ancestors[parent]}
         if self.width:
             self.strands = self.strands.with_step(call.id, self._ancestors)
             if self.strands.count > self.width:

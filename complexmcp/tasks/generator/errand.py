@@ -58,6 +58,8 @@ class Errand:
         self.luck = draft.luck
         self.sentences: list[str] = []
         self.kinds: list[Thing] = []
+        self.action_words = ""
+        """What its action says, apart from naming its subjects."""
 
     def write(self) -> str | None:
         """Record its steps and give its words, or leave no trace and give None."""
@@ -76,7 +78,6 @@ class Errand:
             return None
 
     def _compose(self) -> str:
-        writes = len(self.draft.world.journal)
         with ExitStack() as gates:
             subject, action = self._open(gates)
             if action:
@@ -84,14 +85,16 @@ class Errand:
             else:
                 self._end(self._wander(subject))
         self.draft.end_item()
-        if len(self.draft.world.journal) > writes:
-            self.story.leads[:] = [each for each in self.story.leads if self._is_intact(*each)]
+        if self.action_words:
+            self.story.leads[:] = [each for each in self.story.leads if self._is_usable(*each)]
         return " ".join(self.sentences)
 
-    def _is_intact(self, item: int, lead: Subject) -> bool:
-        """If this errand wrote to the table, "the ticket from item 2" could mean a new one."""
-        key = None if item == self.draft.item else id_of(lead.row)
-        return not self.draft.wrote(lead.thing.table.name, key)
+    def _is_usable(self, item: int, lead: Subject) -> bool:
+        """Not if the action changed it, or brought up another that its words could mean."""
+        table, noun = lead.thing.table.name, lead.thing.noun.split()[-1]
+        if item != self.draft.item:
+            return not self.draft.wrote(table, id_of(lead.row))
+        return not self.draft.wrote(table) and noun not in self.action_words
 
     # Openings
 
@@ -182,8 +185,8 @@ class Errand:
         for hop in range(max(self.luck.pick(HOPS), is_lead)):
             if self.draft.room < (1 if is_lead and not hop else 2):
                 break
-            fan = self.draft.room > 2 and self.luck.chance(0.25) and self._list_from(subject)
-            if fan:
+            may_rank = self.draft.room > 2 and self.luck.chance(0.25)
+            if may_rank and (fan := self._list_from(subject, self.graph.numbers)):
                 subject = self._attempt(self._rank, subject, fan) or subject
             elif link := self._way_on(subject, self.graph.links[subject.thing]):
                 subject = self._attempt(self._hop, subject, link) or subject
@@ -198,14 +201,13 @@ class Errand:
         taken.add((link, key))
         return link
 
-    def _list_from(self, subject: Subject, *, to_sum: bool = False) -> tuple[Link, Fact] | None:
-        """A list to fan out over, and the number to look up for each of its members."""
-
-        def numbers(link: Link) -> list[Fact]:
-            return [fact for fact in self.graph.numbers[link.target] if fact.adds_up or not to_sum]
-
-        link = self._way_on(subject, list(filter(numbers, self.graph.lists[subject.thing])))
-        return (link, self.luck.pick(numbers(link))) if link else None
+    def _list_from(
+        self, subject: Subject, facts: Mapping[Thing, list[Fact]]
+    ) -> tuple[Link, Fact] | None:
+        """A list to fan out over, and which of these facts to look up for each of its members."""
+        lists = [link for link in self.graph.lists[subject.thing] if facts[link.target]]
+        link = self._way_on(subject, lists)
+        return (link, self.luck.pick(facts[link.target])) if link else None
 
     def _hop(self, subject: Subject, link: Link) -> Subject:
         key = self._read(subject, link.reading)
@@ -257,8 +259,9 @@ class Errand:
 
     def _end(self, subject: Subject) -> None:
         draft, luck = self.draft, self.luck
-        fan = draft.room > 1 and luck.chance(0.4) and self._list_from(subject, to_sum=True)
-        if fan and self._attempt(self._add_up, subject, *fan):
+        may_gather = draft.room > 1 and luck.chance(0.5)
+        fan = self._list_from(subject, self.graph.facts) if may_gather else None
+        if fan is not None and self._attempt(self._gather, subject, *fan):
             return
         actions = [it for it in self.graph.actions[subject.thing] if it.where(subject.row)]
         if actions and draft.room and luck.chance(0.5):
@@ -289,15 +292,20 @@ class Errand:
             self._note_figure(f"the {fact.label}", value)
         return [value]
 
-    def _add_up(self, subject: Subject, link: Link, fact: Fact) -> bool:
+    def _gather(self, subject: Subject, link: Link, fact: Fact) -> bool:
+        """A fact of each member of a list: their sum if that means something, or else all."""
         _, values = self._fan_out(subject, link, fact)
-        total = derive(lambda numbers: round(sum(numbers), 6), values)
-        self.draft.answer(f"{_field_name(link.target, fact.label)}_sum", "number", total, fact.note)
-        self._note_figure("the sum", total)
+        name = _field_name(link.target, fact.label)
+        if fact.adds_up:
+            total = derive(lambda numbers: round(sum(numbers), 6), values)
+            self.draft.answer(f"{name}_sum", "number", total, fact.note)
+            self._note_figure("the sum", total)
+            wanted = f"take the {fact.label} of each once, and give me the sum"
+        else:
+            self.draft.answer(f"{name}_list", fact.kind, values, fact.note)
+            wanted = f"and list the {fact.label} of each, in any order and keeping any repeats"
         among = link.words.format(self._in_brief(subject, LONGEST_PHRASE))
-        self.sentences.append(
-            f"Go through {among}, take the {fact.label} of each once, and give me the sum."
-        )
+        self.sentences.append(f"Go through {among}, {wanted}.")
         return True
 
     def _note_figure(self, words: str, value: Expression) -> None:
@@ -305,7 +313,7 @@ class Errand:
         self.story.figures.append(Figure(item, f"{words} that you report for item {item}", value))
 
     def _act(self, subject: Subject, action: Action) -> bool:
-        order = self._perform(self._in_brief(subject), action)
+        order = self._perform(action, self._cast(self._in_brief(subject), action))
         opening = self.luck.pick(("", "Please ", "Then " if self.sentences else ""))
         self.sentences.append(f"{opening}{order}." if opening else f"{_capitalised(order)}.")
         return True
@@ -317,18 +325,24 @@ class Errand:
         if not self.draft.has_stepped:
             raise Unfit("it would have a step, and so be kept, only when the action is due")
         test, holds = self._test(value)
+        cast = self._cast(subject, action)
         with self.draft.when(value):
             mark = self.draft.mark()
-            order = self._perform(subject, action)
+            order = self._perform(action, cast)
             self.draft.make_optional(mark, done=holds)
         self.sentences.append(self.luck.pick(ASKING).format(f"the {fact.label} of {subject}"))
         self.sentences.append(f"Only if that is {test}, {order}.")
         return True
 
-    def _perform(self, subject: Subject, action: Action) -> str:
-        others = [self._partner(thing) for thing in action.things[1:]]
+    def _cast(self, subject: Subject, action: Action) -> list[Subject]:
+        return [subject, *map(self._partner, action.things[1:])]
+
+    def _perform(self, action: Action, cast: list[Subject]) -> str:
         self.draft.begin_action()
-        return action.perform(self.draft, subject, *others).replace("that that ", "that this ")
+        order = self.action_words = action.perform(self.draft, *cast)
+        for each in cast:
+            self.action_words = self.action_words.replace(each.words, "")
+        return order.replace("that that ", "that this ")
 
     def _partner(self, thing: Thing) -> Subject:
         """Another thing for an action: if possible one from an earlier errand, to join the two."""
