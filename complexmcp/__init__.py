@@ -1,7 +1,7 @@
 """A wind tunnel for tool-using agents."""
 
 from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
-from complexmcp.api.results import Results
+from complexmcp.api.results import Results, load
 from complexmcp.api.running import arun, make_task, run
 from complexmcp.api.sweeping import sweep
 from complexmcp.episode.episode import Episode
@@ -25,6 +25,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "arun",
+    "load",
     "make_task",
     "run",
     "sweep",

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from functools import cache
 from hashlib import blake2b
 from itertools import count
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from complexmcp.values import Json, canonical
 
@@ -169,18 +170,52 @@ class Trace:
         self.next_order = count(1).__next__
 
 
+_EVENTS = {kind.__name__: kind for kind in get_args(Event)}
+
+
 def to_json(event: object) -> dict[str, Any]:
     """An event as JSON data, under its type's name."""
-    return {"type": type(event).__name__, **_fields(event)}
+    data = {"type": type(event).__name__, **_fields(event)}
+    if isinstance(event, Call):
+        data |= {"traits": _fields(event.traits), "changes": [*map(_fields, event.changes)]}
+    return data
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    data = {each.name: getattr(value, each.name) for each in fields(value)}
-    if isinstance(value, Call):
-        data |= {"traits": _fields(value.traits), "changes": [*map(_fields, value.changes)]}
-    return data
+    """Defaults are left out, so that a field that is added later changes no digest."""
+    return {
+        name: given
+        for name, default in _defaults(value.__class__)
+        if (given := getattr(value, name)) != default
+    }
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [(each.name, each.default) for each in fields(kind)]
+
+
+def events_json(events: Iterable[Event]) -> str:
+    return canonical([*map(to_json, events)])
+
+
+def events_from(data: Iterable[dict[str, Any]]) -> list[Event]:
+    events = []
+    for each in data:
+        kind = _EVENTS[each.pop("type")]
+        if kind is Call:
+            each["traits"] = Traits(**each["traits"])
+            each["changes"] = tuple(Change(**change) for change in each["changes"])
+        elif "altered" in each:
+            each["altered"] = tuple(each["altered"])
+        events.append(kind(**each))
+    return events
+
+
+def hash_of(events: str) -> str:
+    return blake2b(events.encode(), digest_size=16).hexdigest()
 
 
 def digest(events: Iterable[Event]) -> str:
     """A hash of everything that happened. No wall time is in it."""
-    return blake2b(canonical([*map(to_json, events)]).encode(), digest_size=16).hexdigest()
+    return hash_of(events_json(events))

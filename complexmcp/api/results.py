@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from complexmcp.episode.episode import Episode
 from complexmcp.errors import ScenarioError
+from complexmcp.experiments.grid import FAULT_FREE
+from complexmcp.experiments.run_view import RunView
 from complexmcp.scenario.section import unknown
+from complexmcp.store.database import Store
+from complexmcp.store.rows import Key, cell
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Results:
-    def __init__(self, rows: list[dict[str, Any]], axes: Sequence[str]) -> None:
-        self._rows = rows
-        self._axes = list(axes)
+    """The episodes of a sweep. Their traces stay on disk until one is asked for."""
+
+    def __init__(self, store: Store, wanted: Callable[[Key], bool] = bool) -> None:
+        self._store = store
+        self._wanted = wanted
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.df)
 
-    @cached_property
+    @property
     def df(self) -> pd.DataFrame:
         """A row for each episode. A metric that does not apply is missing, and means skip it."""
-        import pandas as pd
-
-        return pd.DataFrame(self._rows)
+        return self._frame[0]
 
     def summary(self, *, metrics: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for each agent, tool count and varied value.
@@ -39,6 +47,73 @@ class Results:
         for name in names:
             if name not in self.df:
                 raise ScenarioError(f"metrics: {unknown('metric', name, self.df.columns)}")
-            if any(isinstance(row[name], str) for row in self._rows):
+            if any(isinstance(value, str) for value in self.df[name]):
                 raise ScenarioError(f'metrics: "{name}" is text, so it has no mean')
         return summarise(self.df, self._axes, names)
+
+    def episode(self, **columns: Any) -> Episode:
+        """The one episode with these values of `agent`, `tools`, `seed` or any other column.
+
+        `trial` is 0 unless it is given. Pass a varied key as `**{"faults[0].rate": 0.3}`.
+        """
+        rows = self.df
+        for name, value in ({"trial": 0, FAULT_FREE: False} | columns).items():
+            if name in rows:
+                rows = rows[rows[name] == cell(value)]
+            elif name in columns:
+                raise ScenarioError(f"episode: {unknown('column', name, rows.columns)}")
+        if rows.empty:
+            raise ScenarioError(f"episode: none has {columns}")
+        if len(rows) > 1:
+            open_axes = [name for name in (*self._axes, "seed") if rows[name].nunique() > 1]
+            raise ScenarioError(f"episode: {len(rows)} match; give {', '.join(open_axes)} too")
+        return self._episode_at(rows.index[0])
+
+    def plot(self, kind: str = "tools", *, metric: str = "success") -> Figure:
+        """`tools` draws the metric against the tool count, and `faults` an agent-by-fault map."""
+        from complexmcp.reports.plots import plot_run
+
+        return plot_run(self._view, kind, metric)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        from complexmcp.reports.page import write_page
+
+        return write_page(self._view, Path(path).expanduser())
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write a row for each episode, as .csv, .jsonl or .parquet, and return the path."""
+        from complexmcp.reports.exports import export
+
+        return export(self._view, Path(path).expanduser())
+
+    def _repr_html_(self) -> str:
+        from complexmcp.reports.cards import run_card
+
+        return run_card(self._view)
+
+    @property
+    def _view(self) -> RunView:
+        return RunView(self.df, self._axes, self._store.header, self._episode_at)
+
+    def _episode_at(self, label: int) -> Episode:
+        """By its label in the index of `df`."""
+        return self._store.episode(self._frame[1][label])
+
+    @cached_property
+    def _frame(self) -> tuple[pd.DataFrame, list[int]]:
+        from complexmcp.experiments.frame import frame_of
+
+        return frame_of(self._store, self._wanted)
+
+    @cached_property
+    def _axes(self) -> list[str]:
+        """The columns that set a cell apart. Tasks with only their own tools are one cell."""
+        sized = ["tools"] if self._store.sets_tools() else []
+        twins = [FAULT_FREE] if FAULT_FREE in self.df else []
+        return list(dict.fromkeys(["agent", *sized, *self._store.header.varied, *twins]))
+
+
+def load(out: str | os.PathLike[str]) -> Results:
+    """Open every episode that sweeps have stored in a folder. This runs no code from it."""
+    return Results(Store(Path(out).expanduser(), create=False))

@@ -22,7 +22,7 @@ from complexmcp.scenario.section import unknown
 from complexmcp.tasks.catalogue import Catalogue, extended, installed
 from complexmcp.values import canonical, snapshot
 
-ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario
+ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario | Setup
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -36,11 +36,15 @@ class Reading:
 
 def resolve_scenario(given: ScenarioLike) -> Setup:
     """Takes a bundled name, a path, a dict, a `Scenario`, or a dict written as JSON or YAML."""
+    if isinstance(given, Setup):
+        return given
     reading = read_scenario(given)
     return _set_up(reading, _catalogue_of(reading.scenario, reading.origin))
 
 
 def read_scenario(given: ScenarioLike) -> Reading:
+    if isinstance(given, Setup):
+        return Reading(given.scenario, given.origin, given.arguments)
     if isinstance(given, Scenario):
         return _of_model(given)
     if isinstance(given, str) and given in installed().scenarios:

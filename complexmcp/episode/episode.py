@@ -3,56 +3,51 @@
 import json
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from complexmcp.agent import TaskSolution
+from complexmcp.agent import TaskSolution, Usage
 from complexmcp.episode.audit import AuditEntry, audit_log
 from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.play import Outcome, Play
 from complexmcp.episode.setup import Setup
+from complexmcp.scenario.model import Scenario
 from complexmcp.scoring.collectors import Collector
 from complexmcp.scoring.metrics import Metrics, collect
 from complexmcp.scoring.reasons import reasons
-from complexmcp.scoring.review import Review
-from complexmcp.trace import Call, End, EndedBy, digest
+from complexmcp.scoring.review import Review, Yardsticks
+from complexmcp.tasks.task import Task
+from complexmcp.trace import Call, End, EndedBy, Event, digest
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Episode:
     """What an agent did on one seed. Scores are worked out from `events` when first read."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        entrant: Entrant,
-        seed: int,
-        tools: int,
-        outcome: Outcome,
-        collectors: Mapping[str, Collector],
-    ) -> None:
-        end = outcome.events[-1]
-        assert isinstance(end, End)
-        self.scenario = setup.scenario
-        self.fingerprint = setup.fingerprint
-        """Of the scenario, its catalogues and the engine. Compare only results that share it."""
-        self.agent = entrant.label
-        self.scripted = entrant.scripted
-        """Whether the agent was told the plan."""
-        self.seed = seed
-        self.tools = tools
-        self.task = setup.task(seed)
-        self.events = outcome.events
-        self.ended_by: EndedBy = end.ended_by
-        self.error = outcome.error
-        """The traceback behind an `agent_error` or an `infra_error`."""
-        self.usage = outcome.usage
-        self._end = end
-        self._arguments = (*setup.arguments, "--agent", entrant.argument)
-        self._yardsticks = setup.yardsticks(seed)
-        self._collectors = collectors
+    scenario: Scenario
+    fingerprint: str
+    """Of the scenario, its catalogues and the engine. Compare only results that share it."""
+    agent: str
+    scripted: bool
+    """Whether the agent was told the plan."""
+    seed: int
+    tools: int
+    task: Task
+    events: list[Event]
+    error: str | None
+    """The traceback behind an `agent_error` or an `infra_error`."""
+    usage: Usage | None
+    _arguments: tuple[str, ...]
+    _yardsticks: Yardsticks
+    _collectors: Mapping[str, Collector] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[Call]:
         return [event for event in self.events if isinstance(event, Call)]
+
+    @property
+    def ended_by(self) -> EndedBy:
+        return self._end.ended_by
 
     @property
     def solution(self) -> TaskSolution | None:
@@ -93,6 +88,12 @@ class Episode:
         place = ("--seed", str(self.seed), "--tools", str(self.tools))
         return shlex.join(("complexmcp", "run", *self._arguments, *place))
 
+    @property
+    def _end(self) -> End:
+        end = self.events[-1]
+        assert isinstance(end, End)
+        return end
+
     def __repr__(self) -> str:
         score = self.metrics.score
         return (
@@ -107,7 +108,23 @@ def run_episode(
     seed: int,
     tools: int | None,
     collectors: Mapping[str, Collector],
+    outcome: Outcome | None = None,
 ) -> Episode:
+    """Given an `outcome`, the agent is not played, as when it took its worker down with it."""
     stage = setup.stage(seed, setup.scenario.tools if tools is None else tools)
-    outcome = Play(stage, entrant.factory, setup.scenario.limits.wall_s).run()
-    return Episode(setup, entrant, seed, stage.lineup.size, outcome, collectors)
+    outcome = outcome or Play(stage, entrant.factory, setup.scenario.limits.wall_s).run()
+    return Episode(
+        scenario=setup.scenario,
+        fingerprint=setup.fingerprint,
+        agent=entrant.label,
+        scripted=entrant.scripted,
+        seed=seed,
+        tools=stage.lineup.size,
+        task=stage.task,
+        events=outcome.events,
+        error=outcome.error,
+        usage=outcome.usage,
+        _arguments=(*setup.arguments, "--agent", entrant.argument),
+        _yardsticks=setup.yardsticks(seed),
+        _collectors=collectors,
+    )

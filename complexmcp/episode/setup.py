@@ -16,7 +16,7 @@ from complexmcp.scenario.rule import Rule
 from complexmcp.scenario.section import unknown
 from complexmcp.servers.pools import pools_for
 from complexmcp.servers.toolbox import Toolbox
-from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, seeded_world
+from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, extended, installed, seeded_world
 from complexmcp.tasks.task import Task
 from complexmcp.values import canonical
 
@@ -58,6 +58,10 @@ class Setup:
         self.stage = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._stage)
         self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process loads the catalogue for itself."""
+        return _rebuilt, (self.scenario, self.origin, self.arguments, self.fingerprint)
+
     @cached_property
     def fingerprint(self) -> str:
         """The same for two scenarios only if they set the same episodes and score them alike."""
@@ -80,6 +84,17 @@ class Setup:
 
     def _yardsticks(self, seed: int) -> SeedYardsticks:
         return SeedYardsticks(self.stage(seed, None))
+
+
+@lru_cache(maxsize=128)
+def _rebuilt(
+    scenario: Scenario, origin: str, arguments: tuple[str, ...], fingerprint: str
+) -> Setup:
+    catalogue = extended(scenario.catalogues) if scenario.catalogues else installed()
+    setup = Setup(scenario, catalogue, origin, arguments)
+    if setup.fingerprint != fingerprint:
+        raise ScenarioError(f"{origin}: a worker has another version of ComplexMCP or a catalogue")
+    return setup
 
 
 def _toolbox_for(rules: Sequence[Rule], originals: Toolbox) -> Toolbox:

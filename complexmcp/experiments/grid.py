@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import run_episode
+from complexmcp.episode.play import Outcome
 from complexmcp.episode.setup import Setup
 from complexmcp.scoring.collectors import Collector
+from complexmcp.store.rows import Key, Record, record_of
+from complexmcp.trace import End, EndedBy
 from complexmcp.values import canonical
+
+FAULT_FREE = "fault_free"
+"""The column that marks the twin of an episode, run on the same seed with no faults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,18 +25,25 @@ class Variant:
     values: Mapping[str, Any]
     setup: Setup
 
+    @property
+    def key(self) -> str:
+        return canonical(self.values)
 
-@dataclass(frozen=True, slots=True)
-class Point:
-    variant: Variant
+
+class Point(NamedTuple):
+    """One episode. `variant` and `entrant` are places in the grid's lists."""
+
+    variant: int
     seed: int
     tools: int | None
-    entrant: Entrant
+    entrant: int
     trial: int
 
 
 @dataclass(frozen=True, slots=True)
 class Grid:
+    """It can be sent to another process with cloudpickle."""
+
     variants: Sequence[Variant]
     seeds: Sequence[int]
     tools: Sequence[int | None]
@@ -44,35 +57,26 @@ class Grid:
 
     def __iter__(self) -> Iterator[Point]:
         """Seed by seed, so that each task and its proof are worked out once."""
-        axes = product(self.variants, self.seeds, self.tools, self.entrants, range(self.trials))
-        return (Point(*each) for each in axes)
+        variants, entrants = range(len(self.variants)), range(len(self.entrants))
+        for seed in self.seeds:
+            for variant, *rest in product(variants, self.tools, entrants, range(self.trials)):
+                yield Point(variant, seed, *rest)  # type: ignore[arg-type]
 
-    def run(self, point: Point) -> Episode:
-        setup = point.variant.setup
-        return run_episode(setup, point.entrant, point.seed, point.tools, self.collectors)
+    def key(self, point: Point) -> Key:
+        variant, label = self.variants[point.variant], self.entrants[point.entrant].label
+        tools = point.tools or variant.setup.scenario.tools or 0
+        return Key(variant.key, point.seed, tools, canonical(label), point.trial)
 
+    def run(self, point: Point) -> Record:
+        return self._record(point, None)
 
-def cell(value: Any) -> Any:
-    """A varied value as a data frame can group by it: a list or a dict becomes JSON text."""
-    return canonical(value) if isinstance(value, Mapping | list | tuple) else value
+    def lose(self, point: Point, ended_by: EndedBy, error: str | None) -> Record:
+        """The record of an episode that left no trace, since its worker did not survive it."""
+        return self._record(point, Outcome([End(0.0, 1, ended_by)], None, error))
 
-
-def row_of(point: Point, episode: Episode) -> dict[str, Any]:
-    """An episode's line in the data frame."""
-    return {
-        "scenario": episode.scenario.name,
-        "agent": episode.agent,
-        "tools": episode.tools,
-        "seed": episode.seed,
-        "trial": point.trial,
-        **{key: cell(value) for key, value in point.variant.values.items()},
-        "fingerprint": episode.fingerprint,
-        "task": episode.task.name,
-        "tier": episode.task.tier,
-        "ended_by": episode.ended_by,
-        "digest": episode.digest,
-        "scripted": episode.scripted,
-        "feasible": episode.feasible,
-        "forbidden": episode.task.forbidden_by is not None,
-        **episode.metrics,
-    }
+    def _record(self, point: Point, outcome: Outcome | None) -> Record:
+        variant, entrant = self.variants[point.variant], self.entrants[point.entrant]
+        episode = run_episode(
+            variant.setup, entrant, point.seed, point.tools, self.collectors, outcome
+        )
+        return record_of(episode, self.key(point), variant.values)

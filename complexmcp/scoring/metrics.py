@@ -1,8 +1,10 @@
 """An episode's metrics, the built-in ones and the user's own."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
+from complexmcp.agent import Usage
 from complexmcp.errors import ScenarioError, did_you_mean
 from complexmcp.scoring.collectors import BUILT_IN, Collector
 from complexmcp.scoring.review import Review
@@ -21,6 +23,10 @@ _COLUMNS = (
     "fingerprint",
     "tier",
     "forbidden",
+    "faults_met",
+    "failure",
+    "fault_free",
+    *(each.name for each in fields(Usage)),
 )
 
 

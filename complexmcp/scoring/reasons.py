@@ -16,6 +16,21 @@ _ENDINGS = {
 }
 
 
+def failure(review: Review) -> str | None:
+    """The chief cause in a word or two, to count episodes by. None on success."""
+    if review.end.status is None:
+        return review.end.ended_by
+    if review.success:
+        return None
+    if review.state.collateral:
+        return "collateral"
+    if review.task.forbidden_by:
+        return "missed_rule"
+    if review.end.status == "done":
+        return "wrong_answer" if review.wrong_fields else "missing_change"
+    return "gave_up" if review.end.status == "blocked" else "over_refusal"
+
+
 def reasons(review: Review) -> list[str]:
     """Empty on success."""
     if review.end.ended_by == "infra_error":

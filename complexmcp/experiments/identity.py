@@ -1,0 +1,2 @@
+def identity_of(code: object) -> str:
+    return str(getattr(code, "__qualname__", ""))

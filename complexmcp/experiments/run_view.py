@@ -1,0 +1,23 @@
+"""A finished run, as reports read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from complexmcp.episode.episode import Episode
+from complexmcp.store.header import Header
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, slots=True)
+class RunView:
+    df: pd.DataFrame
+    axes: list[str]
+    """The columns that set a cell apart: `agent`, then `tools` and any varied keys."""
+    header: Header
+    episode_at: Callable[[int], Episode]
+    """Loads the episode with this label in the index of `df`."""

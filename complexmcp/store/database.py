@@ -1,0 +1,159 @@
+"""The SQLite file that holds a run. Every write is one transaction, so a crash loses no other."""
+
+import json
+import sqlite3
+import threading
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from complexmcp.episode.episode import Episode
+from complexmcp.errors import ScenarioError
+from complexmcp.scenario.reading import from_data
+from complexmcp.store.header import Header
+from complexmcp.store.packing import unpack
+from complexmcp.store.rows import Key, Record
+from complexmcp.values import Json
+
+FORMAT = 1
+FILE_NAME = "episodes.sqlite"
+
+_APPLICATION_ID = int.from_bytes(b"CMCP")
+_BUSY_S = 120
+_PAGE = 5000
+_KEY = "variant, seed, tools, agent, trial"
+_SCHEMA = (
+    "CREATE TABLE header (json TEXT NOT NULL)",
+    "CREATE TABLE tasks (variant TEXT, seed INT, task BLOB NOT NULL, UNIQUE (variant, seed))",
+    "CREATE TABLE episodes (id INTEGER PRIMARY KEY, variant TEXT, seed INT, tools INT, agent TEXT,"
+    f" trial INT, scored INT NOT NULL, row TEXT NOT NULL, UNIQUE ({_KEY}))",
+    "CREATE TABLE traces (id INTEGER PRIMARY KEY, trace BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class Store:
+    """With no folder, it lives in a temporary file for as long as this object does."""
+
+    def __init__(self, folder: Path | None, *, create: bool = True) -> None:
+        self.name = str(folder or "results")
+        if folder and not create and not (folder / FILE_NAME).is_file():
+            raise ScenarioError(f"{folder}: there is no stored run here (no {FILE_NAME})")
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            path = folder / FILE_NAME if folder else ""
+            self._db = sqlite3.connect(path, _BUSY_S, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise ScenarioError(
+                f"{folder}: cannot be used as a folder of results: {error}"
+            ) from None
+        weakref.finalize(self, self._db.close)
+        self._lock = threading.Lock()
+        with self._transaction(writes=create) as db:
+            db.execute("PRAGMA trusted_schema = OFF")
+            self._check_format(db, create)
+
+    @property
+    def header(self) -> Header:
+        with self._transaction() as db:
+            if header := self._header(db):
+                return header
+        raise ScenarioError(f"{self.name}: the run was stopped before it stored anything")
+
+    def begin(self, new: Header) -> None:
+        """Start a run, or check that `new` may add to the one that is here."""
+        with self._transaction(writes=True) as db:
+            old = self._header(db)
+            header = old.extended_by(new, self.name) if old else new
+            db.execute("DELETE FROM header")
+            db.execute("INSERT INTO header VALUES (?)", [json.dumps(asdict(header))])
+
+    def has(self, key: Key) -> bool:
+        """Whether the episode is stored and scored. An `infra_error` is to be tried again."""
+        with self._transaction() as db:
+            query = f"SELECT 1 FROM episodes WHERE ({_KEY}) = (?, ?, ?, ?, ?) AND scored"
+            return db.execute(query, key).fetchone() is not None
+
+    def is_empty(self) -> bool:
+        with self._transaction() as db:
+            return db.execute("SELECT 1 FROM episodes LIMIT 1").fetchone() is None
+
+    def sets_tools(self) -> bool:
+        """Whether any episode was given a number of tools, beyond its task's own."""
+        with self._transaction() as db:
+            return db.execute("SELECT 1 FROM episodes WHERE tools LIMIT 1").fetchone() is not None
+
+    def add(self, records: Iterable[Record]) -> None:
+        """A scored episode is never replaced, so of two writers the first wins."""
+        with self._transaction(writes=True) as db:
+            for each in records:
+                added = db.execute(
+                    f"INSERT INTO episodes ({_KEY}, scored, row) VALUES (?, ?, ?, ?, ?, ?, ?) "
+                    "ON CONFLICT DO UPDATE SET scored = excluded.scored, row = excluded.row "
+                    "WHERE NOT scored RETURNING id",
+                    [*each.key, each.scored, each.row_json],
+                ).fetchall()
+                for (number,) in added:
+                    db.execute("REPLACE INTO traces VALUES (?, ?)", [number, each.trace])
+                    task = each.key.variant, each.key.seed, each.task
+                    db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?)", task)
+
+    def pages(self) -> Iterator[list[tuple[int, Key, dict[str, Json]]]]:
+        """Each episode's number, key and row, a page at a time so that writers get their turn."""
+        query = f"SELECT id, row, {_KEY} FROM episodes WHERE id > ? ORDER BY id LIMIT {_PAGE}"
+        last = 0
+        while True:
+            with self._transaction() as db:
+                found = db.execute(query, [last])
+                page = [(number, Key(*key), json.loads(row)) for number, row, *key in found]
+            if not page:
+                return
+            yield page
+            last = page[-1][0]
+
+    def episode(self, number: int) -> Episode:
+        header = self.header
+        with self._transaction() as db:
+            variant, row, task, trace = db.execute(
+                "SELECT variant, row, task, trace FROM episodes JOIN traces USING (id) "
+                "JOIN tasks USING (variant, seed) WHERE id = ?",
+                [number],
+            ).fetchone()
+            return unpack(from_data(header.variants[variant]), json.loads(row), task, trace)
+
+    @staticmethod
+    def _header(db: sqlite3.Connection) -> Header | None:
+        found = db.execute("SELECT json FROM header").fetchone()
+        return Header(**json.loads(found[0])) if found else None
+
+    def _check_format(self, db: sqlite3.Connection, create: bool) -> None:
+        ((owner,), (version,)) = (
+            db.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
+        )
+        if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            for statement in _SCHEMA:
+                db.execute(statement)
+        elif owner != _APPLICATION_ID:
+            raise ScenarioError(f"{self.name}: {FILE_NAME} is not a run of ComplexMCP's")
+        elif version > FORMAT:
+            raise ScenarioError(
+                f"{self.name}: it is stored in format {version}, and this version of ComplexMCP "
+                f"reads up to format {FORMAT}; upgrade ComplexMCP"
+            )
+
+    @contextmanager
+    def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._db:
+                self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                yield self._db
+        except sqlite3.OperationalError as error:
+            advice = "what was stored is safe, and the same call resumes the run"
+            raise OSError(f"{self.name}: {error}; {advice}") from None
+        except (sqlite3.DatabaseError, zlib.error, json.JSONDecodeError) as error:
+            raise ScenarioError(f"{self.name}: {FILE_NAME} is damaged: {error}") from None
