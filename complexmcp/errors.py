@@ -1,7 +1,8 @@
 """The errors that users meet, and the spelling help that they carry."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ScenarioError(ValueError):
@@ -19,3 +20,13 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
         return f'did you mean "{near[0]}"?'
     more = ", ..." if len(choices) > 12 else ""
     return f"choose from {', '.join(choices[:12])}{more}"
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Around the imports of an optional dependency, so that a missing one says how to get it."""
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        advice = f"in a clone of ComplexMCP, run: pip install '.[{name}]'"
+        raise ScenarioError(f"this needs {missing.name}, from the {name} extra; {advice}") from None
