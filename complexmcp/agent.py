@@ -1,14 +1,16 @@
 """The interface between an agent and the sandbox."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from complexmcp.errors import did_you_mean
 from complexmcp.tool_spec import ToolListChange, ToolResult, ToolSpec
 from complexmcp.trace import Status
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,27 @@ class Usage:
     cost_usd: float = 0.0
 
 
+class BlockingTools(ABC):
+    """The registry for synchronous code. Each method blocks until the episode has answered."""
+
+    @abstractmethod
+    def list_tools(self) -> list[ToolSpec]: ...
+
+    @abstractmethod
+    def search(self, query: str, k: int = 10) -> list[ToolSpec]: ...
+
+    @abstractmethod
+    def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult: ...
+
+    @abstractmethod
+    def call_together(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> list[ToolResult]:
+        """Send these at one instant. Calls from several threads would not repeat exactly."""
+
+    @abstractmethod
+    def sleep(self, seconds: float) -> None:
+        """Wait in simulated time."""
+
+
 class DynamicToolRegistry(ABC):
     """An agent's only door to the world. The tools behind it can change while the agent works."""
 
@@ -49,6 +72,10 @@ class DynamicToolRegistry(ABC):
     @abstractmethod
     async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
         """Call a tool. Every failure is returned, an unknown tool too: this does not raise."""
+
+    @abstractmethod
+    async def run_blocking(self, job: Callable[[BlockingTools], T]) -> T:
+        """Run synchronous code on a thread. The clock stands still except during its calls."""
 
     @abstractmethod
     def subscribe(self, callback: Callable[[ToolListChange], object]) -> Callable[[], None]:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 
 class ScenarioError(ValueError):
@@ -11,6 +12,18 @@ class ScenarioError(ValueError):
 
 class InfraError(RuntimeError):
     """Raised by an agent whose provider is down. The episode is left out of every score."""
+
+
+class Misconfigured(ScenarioError):
+    """Raised inside an episode for what would spoil every other too. It stops a sweep."""
+
+
+class Ended(Exception):
+    """Raised by an agent to end its episode with no answer, for a reason that is scored."""
+
+    def __init__(self, by: Literal["context_limit", "budget_limit", "stalled"]) -> None:
+        super().__init__(by)
+        self.by = by
 
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ import math
 import selectors
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -41,7 +42,7 @@ class _Selector(_SystemSelector):
         return self.wait(timeout)
 
 
-class _DaemonThreads(Executor):
+class DaemonThreads(Executor):
     """The standard pool joins its threads at exit, so one stuck agent would hang the program."""
 
     def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -84,6 +85,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._before_jump = before_jump
         self._halt = halt
         self._jobs = 0
+        self._epoch: float | None = None
         self._io = _Selector()
         self._io.wait = self._wait
         super().__init__(self._io)
@@ -107,10 +109,22 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., Any], *args: Any
     ) -> asyncio.Future[Any]:
-        job = super().run_in_executor(executor or _DaemonThreads(), func, *args)
-        self._jobs += 1
-        job.add_done_callback(self._job_done)
+        job = super().run_in_executor(executor or DaemonThreads(), func, *args)
+        self.freeze()
+        job.add_done_callback(lambda _: self.thaw())
         return job
+
+    def freeze(self) -> None:
+        """Stop the clock until `thaw`, so that no trace depends on outside work's speed."""
+        self._jobs += 1
+
+    def thaw(self) -> None:
+        self._jobs -= 1
+
+    def follow_wall(self) -> None:
+        """From now on a simulated second takes a real one, and nothing stops the clock."""
+        if self._epoch is None:
+            self._epoch = time.monotonic() - self.time()
 
     def stop_from_outside(self) -> None:
         with suppress(RuntimeError):  # It may have closed meanwhile.
@@ -137,9 +151,6 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         # would resume it with no watchdog, to spin for ever, so it is kept even at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(tasks))
 
-    def _job_done(self, _job: asyncio.Future[Any]) -> None:
-        self._jobs -= 1
-
     def _make_self_pipe(self) -> None:
         """The sockets by which other threads wake the loop are put off until `_block`."""
 
@@ -160,8 +171,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         has_sockets = len(self._registered) > bool(self._csock)
         if timeout == 0:
             return self._io.poll(0) if has_sockets else []
+        if self._epoch is not None:
+            return [] if self._before_jump() else self._keep_pace(self._epoch)
         if self._jobs:
-            # The clock stands still, so that the trace does not depend on how long the job takes.
             return self._block(None)
         if self._before_jump():
             return []
@@ -179,6 +191,17 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             return []
         self._jump(due)
         return []
+
+    def _keep_pace(self, epoch: float) -> Ready:
+        due = self._clock.peek()
+        until = min(due, self._limit)
+        ready = self._block(min(86_400, max(0, epoch + until / TICKS_PER_S - time.monotonic())))
+        now = round((time.monotonic() - epoch) * TICKS_PER_S)
+        if now >= until:
+            self._jump(due)
+        elif now > self._clock.now:
+            self._clock.run(until=now)
+        return ready
 
     def _jump(self, due: float) -> None:
         if due <= self._limit:

@@ -10,6 +10,9 @@ import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+from complexmcp.clock.wall_time import WallTime, current
+
+_SHORTEST_WAIT_S = 0.01
 _THREAD_NAME = "complexmcp-episode"
 _INTERRUPTS = 3
 _INTERRUPT_WAIT_S = 0.05
@@ -38,6 +41,14 @@ class _Worker:
         except Interrupted:
             return
 
+    def result_within(self, wall: WallTime) -> BaseException | None:
+        while True:
+            try:
+                return self.results.get(timeout=max(wall.left_s, _SHORTEST_WAIT_S))
+            except Empty:
+                if wall.left_s <= 0:
+                    raise
+
     def retire(self) -> None:
         """Interrupt the job. One that blocks in C is left behind, and stops when it returns."""
         self.jobs.put(None)
@@ -54,7 +65,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def run_watched(job: Callable[[], None], wall_s: float, abandon: Callable[[], None]) -> None:
+def run_watched(job: Callable[[], None], wall: WallTime, abandon: Callable[[], None]) -> None:
     """Run `job`, and raise what it raises.
 
     If it overruns, or the caller is interrupted, `abandon` is called and the job is interrupted.
@@ -64,9 +75,10 @@ def run_watched(job: Callable[[], None], wall_s: float, abandon: Callable[[], No
     except IndexError:
         worker = _Worker()
     context = contextvars.copy_context()
+    context.run(current.set, wall)
     worker.jobs.put(lambda: context.run(job))
     try:
-        error = worker.results.get(timeout=wall_s)
+        error = worker.result_within(wall)
     except BaseException as stopped:
         abandon()
         worker.retire()

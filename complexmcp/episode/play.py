@@ -2,7 +2,6 @@
 
 import asyncio
 import reprlib
-import time
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
@@ -13,9 +12,10 @@ from complexmcp.agent import TaskSolution, Usage
 from complexmcp.baselines.scripted import Briefing, Scripted
 from complexmcp.clock.loop import VirtualLoop
 from complexmcp.clock.sim_clock import Clock
+from complexmcp.clock.wall_time import WallTime
 from complexmcp.clock.watchdog import run_watched
 from complexmcp.episode.stage import Stage
-from complexmcp.errors import InfraError
+from complexmcp.errors import Ended, InfraError, Misconfigured
 from complexmcp.faults.injector import Injector
 from complexmcp.registry.call_path import CallPath
 from complexmcp.registry.listing import Listing
@@ -54,8 +54,7 @@ class Play:
         scenario = stage.scenario
         self._stage = stage
         self._factory = factory
-        self._wall_s = wall_s
-        self._deadline = 0.0
+        self._wall = WallTime(wall_s)
         self._endings: list[_Ending] = []
         self._outcomes: list[Outcome] = []
         self._trace = trace = Trace()
@@ -71,10 +70,9 @@ class Play:
         self._loop: VirtualLoop | None = None
 
     def run(self) -> Outcome:
-        self._deadline = time.monotonic() + self._wall_s
-        run_watched(self._play, self._wall_s, self._abandon)
+        run_watched(self._play, self._wall, self._abandon)
         error = self._endings[0].error
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt | Misconfigured):
             raise error
         return self._outcomes[0]
 
@@ -121,7 +119,13 @@ class Play:
             try:
                 await start()
             except BaseException as error:
-                self._end("infra_error" if _is_infra(error) else "agent_error", error)
+                cause = _cause(error)
+                if isinstance(cause, Ended):
+                    self._end(cause.by)
+                else:
+                    self._end(
+                        "infra_error" if isinstance(cause, InfraError) else "agent_error", cause
+                    )
 
         if self._loop and not self._endings:
             self._tasks.append(self._loop.create_task(guarded()))
@@ -132,7 +136,7 @@ class Play:
     def _finish(self, ending: _Ending) -> None:
         """The first ending counts. An agent that has overrun is too late, even with an answer."""
         if not self._endings:
-            overran = time.monotonic() > self._deadline
+            overran = self._wall.left_s < 0
             self._endings.append(_Ending("wall_limit") if overran else ending)
             if self._loop:
                 self._loop.stop()
@@ -157,8 +161,10 @@ class Play:
         self._outcomes.append(Outcome([*events, end], self._registry._usage, error))
 
 
-def _is_infra(error: BaseException) -> bool:
-    """A task group wraps its tasks' errors."""
+def _cause(error: BaseException) -> BaseException:
+    """A task group wraps its tasks' errors, of which ours say how the episode is to end."""
     if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(InfraError) is not None
-    return isinstance(error, InfraError)
+        for kind in (Misconfigured, InfraError, Ended):
+            if ours := error.subgroup(kind):
+                return _cause(ours.exceptions[0])
+    return error

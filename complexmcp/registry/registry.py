@@ -5,11 +5,12 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
-from complexmcp.agent import DynamicToolRegistry, Usage
+from complexmcp.agent import BlockingTools, DynamicToolRegistry, Usage
 from complexmcp.faults.fault import Spell
 from complexmcp.faults.injector import Injector
+from complexmcp.registry.blocking import run_blocking
 from complexmcp.registry.call_path import CallPath
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.search import best_matches
@@ -17,6 +18,8 @@ from complexmcp.seeds import Luck
 from complexmcp.servers.tools import Tool
 from complexmcp.tool_spec import ToolListChange, ToolResult, ToolSpec, size_bytes
 from complexmcp.trace import Look, Trace
+
+T = TypeVar("T")
 
 
 class Registry(DynamicToolRegistry):
@@ -56,6 +59,9 @@ class Registry(DynamicToolRegistry):
         except asyncio.CancelledError:
             self._path.give_up(request)
             raise
+
+    async def run_blocking(self, job: Callable[[BlockingTools], T]) -> T:
+        return await run_blocking(self, job)
 
     def subscribe(self, callback: Callable[[ToolListChange], object]) -> Callable[[], None]:
         key = object()

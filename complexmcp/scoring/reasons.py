@@ -10,7 +10,7 @@ _ENDINGS = {
     "wall_limit": "The agent ran out of wall time: it spun, blocked or was too slow.",
     "context_limit": "The agent's context overflowed.",
     "budget_limit": "The agent ran out of budget.",
-    "stalled": "The agent waited for something that could never happen.",
+    "stalled": "The agent left, or waited for something that could never happen.",
     "agent_error": "The agent raised an error.",
     "infra_error": "The infrastructure failed, so the episode is not scored.",
 }

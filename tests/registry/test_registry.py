@@ -206,7 +206,16 @@ def test_an_async_subscriber_hears_until_it_unsubscribes():
 
 def test_the_registry_shows_its_interface_and_nothing_else():
     public, _ = play(lambda tools: {name for name in dir(tools) if not name.startswith("_")})
-    assert public == {"list_tools", "search", "call", "subscribe", "record_usage", "now", "random"}
+    assert public == {
+        "list_tools",
+        "search",
+        "call",
+        "subscribe",
+        "record_usage",
+        "now",
+        "random",
+        "run_blocking",
+    }
 
 
 def test_the_agents_random_follows_the_seed():
