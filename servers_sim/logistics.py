@@ -259,7 +259,7 @@ class Logistics(SimServer):
 
     @tool
     def get_shipment(self, shipment_id: ShipmentId) -> Shipment:
-        """Get a shipment by its own id, with the order that it holds and its carrier."""
+        """Get a shipment by its own id: its order, carrier, tracking number, cost and dates."""
         return self[shipments].get(shipment_id)
 
     @tool

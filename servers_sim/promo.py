@@ -230,7 +230,7 @@ class Promo(SimServer):
 
     @tool
     def get_coupon(self, coupon_id: CouponId) -> Coupon:
-        """Get a coupon's owner, amount and status, and the order on which it was redeemed."""
+        """Get a coupon's owner, amount, status, issue date and any order that it was spent on."""
         return self[coupons].get(coupon_id)
 
     @tool(writes=True, read_back="promo_list_coupons", risky=True)

@@ -171,7 +171,7 @@ class Git(SimServer):
 
     @tool
     def get_pull_request(self, pull_request_id: PullRequestId) -> PullRequest:
-        """Get a pull request's status, author, branch, CI checks and the issue it refers to."""
+        """Get a pull request's status, dates, author, branch, CI checks and linked issue."""
         return self[pull_requests].get(pull_request_id)
 
     @tool(writes=True, read_back="git_list_issue_pull_requests")

@@ -165,7 +165,7 @@ class Monitoring(SimServer):
 
     @tool
     def get_incident(self, incident_id: IncidentId) -> Incident:
-        """Get an incident's title, severity, status and commander."""
+        """Get an incident's service, title, severity, status and commander."""
         return self[incidents].get(incident_id)
 
     @tool(writes=True, read_back="monitoring_list_incidents")

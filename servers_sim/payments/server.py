@@ -116,7 +116,7 @@ class Payments(SimServer):
 
     @tool(per_minute=30)
     def get_invoice(self, invoice_id: InvoiceId) -> Invoice:
-        """Get a supplier invoice's amount, category of spending, due date and status."""
+        """Get an invoice's supplier, amount, category of spending, due date and status."""
         return self[invoices].get(invoice_id)
 
     @tool(batch_of="payments_get_invoice")

@@ -45,7 +45,6 @@ book.fact(experiment, "p-value", "number", "p_value")
 book.fact(experiment, "number of visitors per arm", "number", "visitors_per_arm")
 book.fact(funnel, "conversion percentage", "number", "conversion_percent")
 
-book.link(employee, "the manager of {}", employee, "manager_id", via="hr_get_employee")
 book.link(leave, "the employee who filed {}", employee, "employee_id")
 book.link(account, "the employee who owns {}", employee, "owner_id")
 book.link(deal, "the business account behind {}", account, "account_id")

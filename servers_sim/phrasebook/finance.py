@@ -53,7 +53,7 @@ book.link(
 )
 book.link(
     employee,
-    "the existing spend form requested by {}",
+    "the spend form already on file for {}",
     form,
     lambda reply: reply["items"].where()["spend_form_id"],
     via="approvals_list_forms",

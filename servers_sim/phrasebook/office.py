@@ -58,10 +58,9 @@ book.link(meeting, "the room booked for {}", room, "room_id")
 book.link(channel, "the owner of {}", employee, "owner_id")
 book.link(workbook, "the owner of {}", employee, "owner_id")
 book.link(notes_page, "the owner of {}", employee, "owner_id")
-book.link(notes_page, "the parent page of {}", notes_page, "parent_page_id")
 book.link(
     room,
-    "the earliest meeting booked in {}",
+    "the meeting that starts first in {}",
     meeting,
     lambda reply: reply["items"][0]["meeting_id"],
     via="calendar_list_room_bookings",

@@ -5,4 +5,4 @@ from servers_sim.staff import employees
 
 book = Phrasebook()
 
-employee = book.thing("employee", employees)
+employee = book.thing("employee", employees, read="hr_get_employee", search="hr_search_employees")

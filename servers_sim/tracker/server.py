@@ -253,7 +253,7 @@ class Tracker(SimServer):
 
     @tool
     def get_sprint(self, sprint_id: SprintId) -> Sprint:
-        """Get a sprint's name, dates, status and capacity in story points."""
+        """Get a sprint's project, name, dates, status and capacity in story points."""
         return self[sprints].get(sprint_id)
 
     @tool(writes=True, read_back="tracker_get_issue")

@@ -102,8 +102,8 @@ def test_a_silence_may_last_as_long_as_the_policy_says_and_can_be_lifted(ops, al
 
 def test_the_diagnostics_kit_reports_live_health(ops):
     window = Ailment(frozenset({"erp"}), "maintenance", "maintenance", 120.0)
-    ops.world.health.add(window)
-    ops.world.health.add(Ailment(frozenset({"db"}), "down", "outage", math.inf))
+    ops.world.health.replace(None, window)
+    ops.world.health.replace(None, Ailment(frozenset({"db"}), "down", "outage", math.inf))
 
     assert ops.call("monitoring_list_unhealthy_servers")["items"] == [
         {"server": "db", "state": "down", "takes_reads": False, "takes_writes": False},
@@ -111,7 +111,7 @@ def test_the_diagnostics_kit_reports_live_health(ops):
     ]
     assert ops.call("monitoring_diagnose_server", server="erp")["expected_back_at_s"] == 120
     assert ops.call("monitoring_diagnose_server", server="db")["expected_back_at_s"] is None
-    ops.world.health.remove(window)
+    ops.world.health.replace(window, None)
     assert ops.call("monitoring_check_server", server="erp")["state"] == "healthy"
     assert ops.call("monitoring_diagnose_server", server="erp")["cause"] is None
 
