@@ -6,6 +6,7 @@ from complexmcp.api.running import arun, make_task, run
 from complexmcp.api.sweeping import sweep
 from complexmcp.episode.episode import Episode
 from complexmcp.errors import InfraError, ScenarioError
+from complexmcp.experiments.reliability import pass_hat_k
 from complexmcp.scenario.model import Scenario
 from complexmcp.servers.server import SimServer, tool
 from complexmcp.tasks.task import Task
@@ -27,6 +28,7 @@ __all__ = [
     "arun",
     "load",
     "make_task",
+    "pass_hat_k",
     "run",
     "sweep",
     "tool",

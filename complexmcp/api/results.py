@@ -36,20 +36,58 @@ class Results:
         """A row for each episode. A metric that does not apply is missing, and means skip it."""
         return self._frame[0]
 
-    def summary(self, *, metrics: Sequence[str] | None = None) -> pd.DataFrame:
+    def summary(
+        self, *, by: str | Sequence[str] = (), metrics: Sequence[str] | None = None
+    ) -> pd.DataFrame:
         """A row for each agent, tool count and varied value.
 
         Each metric has its mean, a 95% interval (`_low`, `_high`) and its count (`_n`).
+        `by` splits the rows further: by "task", "tier", "fault" or any other column.
         """
-        from complexmcp.experiments.summary import HEADLINE, summarise
+        from complexmcp.experiments.summary import FAULT, summarise
 
-        names = [metrics] if isinstance(metrics, str) else metrics or HEADLINE
-        for name in names:
-            if name not in self.df:
-                raise ScenarioError(f"metrics: {unknown('metric', name, self.df.columns)}")
-            if any(isinstance(value, str) for value in self.df[name]):
-                raise ScenarioError(f'metrics: "{name}" is text, so it has no mean')
-        return summarise(self.df, self._axes, names)
+        names, splits = self._metrics(metrics), [by] if isinstance(by, str) else list(by)
+        for name in splits:
+            if name not in (valid := [*self.df.columns, FAULT]):
+                raise ScenarioError(f"by: {unknown('column', name, valid)}")
+        names = [name for name in names if name not in splits]
+        table = summarise(self.df, [*self._axes, *splits, "fingerprint"], names)
+        table["fingerprint"] = table.pop("fingerprint")
+        return table
+
+    def compare(self, a: str, b: str, *, metrics: Sequence[str] | None = None) -> pd.DataFrame:
+        """Agent `a` minus agent `b` in each cell, paired by seed, with trials averaged.
+
+        `pairs` counts the seeds scored on both sides, and `dropped` the rest. A metric's `_n` and
+        `_dropped` also allow for seeds where it does not apply.
+        """
+        from complexmcp.experiments.pairing import compare
+
+        return compare(self._view, a, b, self._metrics(metrics))
+
+    def fault_cost(
+        self, calm: Results | None = None, *, metrics: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Each metric with faults minus the same seed without, in the columns of `compare`.
+
+        It needs a sweep with `fault_free=True`, or as `calm` the same tasks run without faults.
+        """
+        from complexmcp.experiments.pairing import fault_cost
+
+        names = self._metrics(metrics or ("success", "score", "calls", "sim_time_s"))
+        if calm is None:
+            return fault_cost(self._view, None, names)
+        if not isinstance(calm, Results):
+            raise ScenarioError(f"fault_cost: expected Results, not {type(calm).__name__}")
+        calm._need_episodes()
+        return fault_cost(self._view, calm._view, names)
+
+    def pass_hat_k(self, k: int) -> pd.DataFrame:
+        """For each cell, the chance that k trials of one seed all succeed."""
+        from complexmcp.experiments.summary import summarise_trials
+
+        self._need_episodes()
+        return summarise_trials(self.df, self._axes, k)
 
     def episode(self, **columns: Any) -> Episode:
         """The one episode with these values of `agent`, `tools`, `seed` or any other column.
@@ -91,6 +129,22 @@ class Results:
         from complexmcp.reports.cards import run_card
 
         return run_card(self._view)
+
+    def _metrics(self, given: Sequence[str] | None) -> list[str]:
+        from complexmcp.experiments.summary import HEADLINE
+
+        self._need_episodes()
+        names = [given] if isinstance(given, str) else list(given or HEADLINE)
+        for name in names:
+            if name not in self.df:
+                raise ScenarioError(f"metrics: {unknown('metric', name, self.df.columns)}")
+            if any(isinstance(value, str) for value in self.df[name].unique()):
+                raise ScenarioError(f'metrics: "{name}" is text, so it has no mean')
+        return names
+
+    def _need_episodes(self) -> None:
+        if self.df.empty:
+            raise ScenarioError(f"{self._store.name}: the run has no episodes yet")
 
     @property
     def _view(self) -> RunView:

@@ -6,7 +6,9 @@ import typer
 
 from complexmcp.cli.check import check
 from complexmcp.cli.demo import demo
+from complexmcp.cli.export import export
 from complexmcp.cli.listing import list_things
+from complexmcp.cli.report import report
 from complexmcp.cli.run import run
 from complexmcp.cli.terminal import printable
 from complexmcp.errors import ScenarioError
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(run)
+app.command()(export)
+app.command()(report)
 app.command()(check)
 app.command("list")(list_things)
 

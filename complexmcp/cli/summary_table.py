@@ -1,55 +1,129 @@
-"""A sweep's summary as a table."""
+"""A sweep's statistics as tables that fit 80 columns."""
 
 import math
-from typing import Any
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 from complexmcp.api.results import Results
-from complexmcp.cli.terminal import console, print_json, print_table
+from complexmcp.cli.terminal import print_json, print_table, printable
+from complexmcp.experiments.grid import FAULT_FREE
 
-_MEANS = {
-    "recovery": "recovery_rate",
-    "sound": "sound_recovery_rate",
-    "redundant": "redundancy_rate",
+_Row: TypeAlias = dict[str, Any]
+_Columns: TypeAlias = Mapping[str, Callable[[_Row], str]]
+
+_WIDTH = 80
+_LABELS = ("agent", "tools")
+_MEANS: _Columns = {
+    "success": lambda row: _share(row, "success"),
+    "score": lambda row: _share(row, "score"),
+    "recovery": lambda row: _figure(row["recovery_rate"]),
+    "sound": lambda row: _figure(row["sound_recovery_rate"]),
+    "redundant": lambda row: _figure(row["redundancy_rate"]),
+}
+_SPENDING: _Columns = {
+    "tokens in": lambda row: _figure(row["input_tokens"], ",.0f"),
+    "tokens out": lambda row: _figure(row["output_tokens"], ",.0f"),
+    "cost in USD": lambda row: _ranged(row, "cost_usd", ".4f"),
+}
+_DIFFERENCES: _Columns = {
+    "success": lambda row: _ranged(row, "success", "+.2f"),
+    "score": lambda row: _ranged(row, "score", "+.2f"),
+    "pairs": lambda row: f"{row['pairs']} of {row['pairs'] + row['dropped']}",
+}
+_RELIABILITY: _Columns = {
+    "pass^k": lambda row: _share(row, "pass_hat_k"),
+    "seeds": lambda row: f"{row['pass_hat_k_n']} of {row['pass_hat_k_n'] + row['dropped']}",
 }
 
 
 def show_summary(results: Results, *, as_json: bool) -> None:
-    summary = results.summary()
-    rows: list[Any] = summary.to_dict("records")
+    """The means, then whichever of spending, pass^k, comparison and fault cost the run allows."""
+    rows = _rows(results.summary())
     if as_json:
         print_json(rows)
         return
-    columns = list(summary.columns)
-    axes = columns[1 : columns.index("scripted")]
-    axes += ["feasible"] if not summary["feasible"].all() else []
-    counts = [f"{row['scored']} of {row['episodes']}" for row in rows]
-    uneven = len(set(counts)) > 1
-    table = [
-        [
-            f"{row['agent']}{'*' if row['scripted'] else ''}",
-            *[str(row[key]) for key in axes],
-            *([count] if uneven else []),
-            _with_interval(row, "success"),
-            _with_interval(row, "score"),
-            *[_figure(row[metric]) for metric in _MEANS.values()],
-        ]
+    df, varied = results.df, [axis for axis in results._axes if axis not in _LABELS]
+    for heading, section in _sections(rows, varied).items():
+        _show(f"Fingerprint {section[0]['fingerprint']}", heading, section, _MEANS)
+        _say(_scored(section))
+        if spenders := [row for row in section if row.get("cost_usd_n")]:
+            _show("Spent in an episode", heading, spenders, _SPENDING)
+        print()
+    further = []
+    if (k := df["trial"].nunique()) > 1:
+        further.append((f"All {k} trials succeed", results.pass_hat_k(k), _RELIABILITY))
+    if len(agents := df["agent"].unique()) == 2:
+        further.append((" minus ".join(agents), results.compare(*agents), _DIFFERENCES))
+    if FAULT_FREE in df and not df[FAULT_FREE].all():
+        further.append(("With faults minus without", results.fault_cost(), _DIFFERENCES))
+    for title, table, columns in further:
+        for heading, section in _sections(_rows(table), varied).items():
+            _show(title, heading, section, columns)
+            print()
+    _say(f"{'* scripted: told the plan. ' * bool(df['scripted'].any())}Ranges are 95% intervals.")
+
+
+def _rows(table: Any) -> list[_Row]:
+    return list(table.to_dict("records"))
+
+
+def _sections(rows: list[_Row], varied: list[str]) -> dict[tuple[str, ...], list[_Row]]:
+    """Varied keys and kinds of episode go in headings, where they take up no columns."""
+    sections: dict[tuple[str, ...], list[_Row]] = {}
+    for row in rows:
+        marks = {
+            **{f"{key}={row[key]}": True for key in varied if key != FAULT_FREE},
+            "without faults": row.get(FAULT_FREE),
+            "infeasible episodes": not row["feasible"],
+            "forbidden tasks": row["forbidden"],
+        }
+        sections.setdefault(tuple(mark for mark in marks if marks[mark]), []).append(row)
+    return sections
+
+
+def _show(title: str, heading: tuple[str, ...], rows: list[_Row], columns: _Columns) -> None:
+    _say(", ".join([title, *heading]))
+    labels = [label for label in _LABELS if label in rows[0]]
+    body = [
+        [*(_label(row, label) for label in labels), *(cell(row) for cell in columns.values())]
+        for row in rows
+    ]
+    print_table([*labels, *columns], body, right="123456789")
+
+
+def _label(row: _Row, name: str) -> str:
+    return f"{row[name]}{'*' if name == 'agent' and row['scripted'] else ''}"
+
+
+def _scored(rows: list[_Row]) -> str:
+    """The count that most rows share, after those of the rows that differ."""
+    counts = [f"{row['scored']} of {row['episodes']} scored" for row in rows]
+    ((usual, sharing),) = Counter(counts).most_common(1)
+    named = [
+        f"{count} for {row['agent']}" + (f" at {row['tools']} tools" if "tools" in row else "")
         for row, count in zip(rows, counts, strict=True)
+        if count != usual or sharing == 1
     ]
-    headers = ["agent", *axes, *(["scored"] if uneven else []), "success", "score", *_MEANS]
-    print_table(headers, table, right="123456789")
-    notes = [
-        "* scripted: told the plan." if summary["scripted"].any() else "",
-        "" if uneven else f"{counts[0]} scored in each row.",
-        "Ranges are 95% intervals.",
-    ]
-    console().print(" ".join(filter(None, notes)))
+    rest = [f"{usual} in each {'other ' if named else ''}row"] if sharing > 1 else []
+    return "; ".join([*named, *rest]) + "."
 
 
-def _figure(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.2f}"
+def _say(text: str) -> None:
+    print(textwrap.fill(printable(text), _WIDTH))
 
 
-def _with_interval(row: Any, metric: str) -> str:
-    """The bounds go without their leading zeros, so that the table fits 80 columns."""
+def _figure(value: float, form: str = ".2f") -> str:
+    return "n/a" if math.isnan(value) else format(value, form)
+
+
+def _share(row: _Row, metric: str) -> str:
+    """The bounds go without their leading zeros, to save room."""
     low, high = (_figure(row[f"{metric}_{end}"]).removeprefix("0")[:3] for end in ("low", "high"))
-    return f"{_figure(row[metric])} ({low}-{high})"
+    return _figure(row[metric]) + ("" if low == "n/a" else f" ({low}-{high})")
+
+
+def _ranged(row: _Row, metric: str, form: str) -> str:
+    low, high = (_figure(row[f"{metric}_{end}"], form) for end in ("low", "high"))
+    return _figure(row[metric], form) + ("" if low == "n/a" else f" ({low}, {high})")

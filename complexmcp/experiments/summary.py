@@ -1,50 +1,62 @@
 """Means over episodes, each with its count and its interval."""
 
-import math
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from complexmcp.experiments.intervals import bootstrap, wilson
+from complexmcp.errors import ScenarioError
+from complexmcp.experiments.cells import (
+    cells,
+    columns_of,
+    is_scored,
+    measured,
+    scale_of,
+    with_usage,
+)
+from complexmcp.experiments.intervals import RATE, SHARE, estimate
+from complexmcp.experiments.reliability import all_succeed, check_k
 
 HEADLINE = ("success", "score", "recovery_rate", "sound_recovery_rate", "redundancy_rate")
-_RATES_OF_EPISODES = ("success", "false_claim")
+FAULT = "fault"
+"""To group by this puts an episode under each kind of fault that it met, or under "none"."""
 
 
 def summarise(df: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:
-    """A row for each group. Feasible and infeasible episodes are never mixed."""
-    keys = [*by, *(["scripted"] if "agent" in by else []), "feasible"]
-    rows = []
-    for values, group in df.groupby(keys, sort=False, dropna=False):
-        scored = group[group["ended_by"] != "infra_error"]
-        row = {
-            **dict(zip(keys, values, strict=True)),
-            "episodes": len(group),
-            "scored": len(scored),
-        }
-        for metric in metrics:
-            row |= _estimate(scored, metric)
-        rows.append(row)
-    table = pd.DataFrame(rows)
-    rank = {agent: place for place, agent in enumerate(df["agent"].unique())}
-    order = [key for key in by if key in ("agent", "tools")]
-    return table.sort_values(
-        ["feasible", *order],
-        ascending=[False, *[True] * len(order)],
-        key=lambda column: column.map(rank) if column.name == "agent" else column,
-        kind="stable",
-        ignore_index=True,
-    )
+    """A row for each group. Feasible, infeasible and forbidden episodes are never mixed."""
+    if FAULT in by and FAULT not in df:
+        kinds = df["faults_met"].replace("", "none").str.split()
+        df = df.assign(**{FAULT: kinds}).explode(FAULT)
+    scales = {metric: scale_of(df, metric) for metric in with_usage(df, metrics)}
+    values = {metric: measured(df, [metric])[metric].to_numpy() for metric in scales}
+    seeds, scored = df["seed"].to_numpy(), is_scored(df).to_numpy()
+    table = []
+    for row, places in cells(df, _marking_scripted(by)):
+        row |= {"episodes": len(places), "scored": int(scored[places].sum())}
+        for metric, scale in scales.items():
+            row |= columns_of(metric, estimate(values[metric][places], seeds[places], scale))
+        table.append(row)
+    return pd.DataFrame(table)
 
 
-def _estimate(scored: pd.DataFrame, metric: str) -> dict[str, float]:
-    present = scored[scored[metric].notna()]
-    values, seeds = present[metric].to_numpy(float), present["seed"].to_numpy()
-    if not len(values):
-        low = high = math.nan
-    elif metric in _RATES_OF_EPISODES and len(set(seeds)) == len(seeds):
-        low, high = wilson(values.sum(), len(values))
-    else:
-        low, high = bootstrap(values, seeds)
-    mean = float(values.mean()) if len(values) else math.nan
-    return {metric: mean, f"{metric}_low": low, f"{metric}_high": high, f"{metric}_n": len(values)}
+def summarise_trials(df: pd.DataFrame, by: Sequence[str], k: int) -> pd.DataFrame:
+    """pass^k for each group, over its seeds that have at least k scored trials."""
+    check_k(k)
+    if k > (most := df["trial"].nunique()):
+        raise ScenarioError(f"pass_hat_k: k is {k}, but the run has trials={most}")
+    seeds, success = df["seed"].to_numpy(), measured(df, ["success"])["success"].to_numpy()
+    table = []
+    for row, places in cells(df, _marking_scripted(by)):
+        _, seed = np.unique(seeds[places], return_inverse=True)
+        trials = np.bincount(seed, ~np.isnan(success[places])).astype(int)
+        wins = np.bincount(seed, success[places] == 1).astype(int)
+        kept = np.flatnonzero(trials >= k)
+        chances = np.array([all_succeed(wins[each], trials[each], k) for each in kept])
+        found = estimate(chances, kept, RATE if trials.max() == k else SHARE)
+        dropped = len(trials) - len(kept)
+        table.append(row | {"k": k, **columns_of("pass_hat_k", found), "dropped": dropped})
+    return pd.DataFrame(table)
+
+
+def _marking_scripted(by: Sequence[str]) -> list[str]:
+    return [*by, "scripted"] if "agent" in by else [*by]

@@ -1,0 +1,108 @@
+"""A run's episodes as CSV, JSON Lines or Parquet."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+import pandas as pd
+
+from complexmcp.errors import ScenarioError, needs_extra
+from complexmcp.experiments.run_view import RunView
+from complexmcp.values import Json
+
+_Rows: TypeAlias = Iterator[dict[str, Json]]
+
+_SAID = ("answer", "status", "error")
+_BATCH = 1000
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+
+
+def export(view: RunView, path: Path) -> Path:
+    """The suffix chooses the format. The file appears only once it is whole."""
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise ScenarioError(f"{path}: expected a name that ends in one of {', '.join(_WRITERS)}")
+    df = view.df.rename(columns={name: f"metric_{name}" for name in _SAID})
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+            write(draft := Path(folder, "draft"), df, _rows(df, view))
+            draft.replace(path)
+    except OSError as error:
+        raise ScenarioError(f"{path}: cannot be written: {error.strerror or error}") from None
+    return path
+
+
+def _rows(df: pd.DataFrame, view: RunView) -> _Rows:
+    """With one episode's trace in memory at a time."""
+    names = [*df.columns, *_SAID]
+    for label, *values in df.itertuples(name=None):
+        episode = view.episode_at(label)
+        solution = episode.solution
+        said = (_text(solution.answer), solution.status) if solution else (None, None)
+        yield dict(zip(names, map(_portable, [*values, *said, episode.error]), strict=True))
+
+
+def _text(value: Json) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _portable(value: Json) -> Json:
+    """UTF-8 has no lone surrogates, so they are spelt out, and JSON has no NaN or infinity."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _write_csv(path: Path, df: pd.DataFrame, rows: _Rows) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, [*df.columns, *_SAID]))
+        writer.writerows(map(_inert, row.values()) for row in rows)
+
+
+def _inert(value: Json) -> Json:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
+        return value
+    text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", value)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _write_jsonl(path: Path, _: pd.DataFrame, rows: _Rows) -> None:
+    with path.open("w", encoding="ascii", newline="") as file:
+        file.writelines(f"{json.dumps(row, allow_nan=False)}\n" for row in rows)
+
+
+def _write_parquet(path: Path, df: pd.DataFrame, rows: _Rows) -> None:
+    with needs_extra("parquet"):
+        import pyarrow as pa  # type: ignore[import-untyped]
+        import pyarrow.parquet as pq  # type: ignore[import-untyped]
+
+    # Types come from whole columns, since one batch may hold nothing but gaps.
+    types = {name: _parquet_type(df, name) for name in df.columns} | dict.fromkeys(_SAID, "string")
+    schema = pa.schema(types.items())
+    texts = [name for name, kind in types.items() if kind == "string"]
+    rows = (row | {name: _text(row[name]) for name in texts} for row in rows)
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        while batch := list(islice(rows, _BATCH)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))
+
+
+def _parquet_type(df: pd.DataFrame, name: str) -> str:
+    """A column of mixed types becomes text."""
+    if pd.api.types.is_numeric_dtype(df[name]):
+        return str(df[name].dtype)
+    return "bool" if pd.api.types.infer_dtype(df[name]) == "boolean" else "string"
+
+
+_WRITERS = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
