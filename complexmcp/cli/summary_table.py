@@ -28,8 +28,8 @@ _SPENDING: _Columns = {
     "cost in USD": lambda row: _ranged(row, "cost_usd", ".4f"),
 }
 _DIFFERENCES: _Columns = {
-    "success": lambda row: _ranged(row, "success", "+.2f"),
-    "score": lambda row: _ranged(row, "score", "+.2f"),
+    "success": lambda row: _ranged(row, "success", "+z.2f"),
+    "score": lambda row: _ranged(row, "score", "+z.2f"),
     "pairs": lambda row: f"{row['pairs']} of {row['pairs'] + row['dropped']}",
 }
 _RELIABILITY: _Columns = {
@@ -54,8 +54,9 @@ def show_summary(results: Results, *, as_json: bool) -> None:
     further = []
     if (k := df["trial"].nunique()) > 1:
         further.append((f"All {k} trials succeed", results.pass_hat_k(k), _RELIABILITY))
-    if len(agents := df["agent"].unique()) == 2:
-        further.append((" minus ".join(agents), results.compare(*agents), _DIFFERENCES))
+    if len(agents := list(dict.fromkeys(row["agent"] for row in rows))) == 2:
+        title = " minus ".join(dict.fromkeys(_label(row, "agent") for row in rows))
+        further.append((title, results.compare(*agents), _DIFFERENCES))
     if FAULT_FREE in df and not df[FAULT_FREE].all():
         further.append(("With faults minus without", results.fault_cost(), _DIFFERENCES))
     for title, table, columns in further:
