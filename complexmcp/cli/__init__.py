@@ -9,7 +9,11 @@ from complexmcp.cli.demo import demo
 from complexmcp.cli.export import export
 from complexmcp.cli.listing import list_things
 from complexmcp.cli.report import report
+from complexmcp.cli.regrade import regrade
+from complexmcp.cli.replay import replay
 from complexmcp.cli.run import run
+from complexmcp.cli.shrink import hunt, shrink
+from complexmcp.cli.sweep import sweep
 from complexmcp.cli.terminal import printable
 from complexmcp.errors import ScenarioError
 
@@ -22,8 +26,13 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(run)
+app.command()(sweep)
 app.command()(export)
 app.command()(report)
+app.command()(replay)
+app.command()(regrade)
+app.command()(shrink)
+app.command()(hunt)
 app.command()(check)
 app.command("list")(list_things)
 

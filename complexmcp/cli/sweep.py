@@ -1,0 +1,120 @@
+"""`complexmcp sweep`."""
+
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from complexmcp.api import sweeping
+from complexmcp.api.results import Results
+from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.summary_table import show_summary
+from complexmcp.cli.terminal import printable
+from complexmcp.episode.setup import errors_from
+from complexmcp.errors import ScenarioError
+from complexmcp.experiments.grid import FAULT_FREE
+from complexmcp.scenario.reading import parse_yaml
+
+
+def sweep(
+    scenario: ScenarioArgument,
+    agents: Annotated[
+        list[str], typer.Option("--agent", help="A baseline's name, or file.py:Class. Repeatable.")
+    ],
+    tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
+    seeds: Annotated[str, typer.Option(help="How many (50), or which (0-49 or 3,7).")] = "50",
+    trials: Annotated[int, typer.Option(min=1, help="How often each episode is run.")] = 1,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=[..]", help="A further axis, such as faults[0].rate=[0.1,0.3]."),
+    ] = None,
+    fault_free: Annotated[
+        bool, typer.Option("--fault-free", help="Also run each episode without its faults.")
+    ] = False,
+    assignments: SetOption = None,
+    out: Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")] = None,
+    workers: Annotated[
+        str | None,
+        typer.Option(metavar="N|ADDRESS", help="Processes (0: this one), or a Dask scheduler."),
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="Episodes at once in each worker.")
+    ] = None,
+    fail_under: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Exit with 1 if an agent's success rate is under this."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run every agent on every seed at every tool count, and show the summary."""
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise ScenarioError(f"--fail-under: expected a rate from 0 to 1, not {fail_under:g}")
+    try:
+        with redirect_stdout(sys.stderr):
+            results = sweeping.sweep(
+                setup_from(scenario, assignments),
+                agents=agents,
+                seeds=range(int(seeds)) if seeds.isdecimal() else _numbers("--seeds", seeds),
+                tools=None if tools is None else _numbers("--tools", tools),
+                trials=trials,
+                vary=_axes(vary or []),
+                fault_free=fault_free,
+                out=out,
+                workers=int(workers) if workers and re.fullmatch(r"-?\d+", workers) else workers,
+                concurrency=concurrency,
+            )
+    except KeyboardInterrupt:
+        kept = f"the same command resumes from {out}" if out else "with --out it could be resumed"
+        _stop(f"Interrupted; {kept}", 130)
+    except OSError as error:
+        _stop(f"OSError: {error}", 2)
+    show_summary(results, as_json=as_json)
+    if fail_under is not None and (shortfalls := _shortfalls(results, fail_under)):
+        _stop(f"--fail-under {fail_under:g}: {'; '.join(shortfalls)}", 1)
+
+
+def _stop(line: str, code: int) -> NoReturn:
+    print(printable(line), file=sys.stderr)
+    raise typer.Exit(code)
+
+
+def _numbers(option: str, text: str) -> list[int]:
+    """From a list such as `1,5-8`."""
+    numbers: list[int] = []
+    for part in text.split(","):
+        ends = re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip())
+        if not ends or not (span := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            raise ScenarioError(f'{option}: expected numbers such as 10,30 or 0-49, not "{text}"')
+        numbers += span
+    return numbers
+
+
+def _axes(texts: list[str]) -> dict[str, Any]:
+    axes: dict[str, Any] = {}
+    for text in texts:
+        key, equals, values = map(str.strip, text.partition("="))
+        if not equals:
+            raise ScenarioError(f'--vary: expected KEY=[VALUE, ...], not "{text}"')
+        if key in axes:
+            raise ScenarioError(f"--vary: {key} is given twice; put its values in one list")
+        with errors_from(f"--vary {key}"):
+            axes[key] = parse_yaml(values)
+    return axes
+
+
+def _shortfalls(results: Results, least: float) -> list[str]:
+    """Fault-free twins do not count, since they would flatter an agent."""
+    df = results.df
+    if FAULT_FREE in df:
+        df = df[~df[FAULT_FREE].astype(bool)]
+    shortfalls = []
+    for agent, episodes in df.groupby("agent", sort=False, observed=True):
+        scored = episodes["success"].dropna()
+        if scored.empty:
+            shortfalls.append(f"{agent} has no scored episode")
+        elif scored.sum() / len(scored) < least:
+            shortfalls.append(f"{agent} succeeded in {scored.sum():.0f} of {len(scored)}")
+    return shortfalls

@@ -1,0 +1,54 @@
+"""Where a sweep's episodes run: in this process, in others on this machine, or on Dask."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from numbers import Integral
+from typing import Any
+
+from complexmcp.errors import ScenarioError
+from complexmcp.experiments.grid import Grid, Point
+from complexmcp.experiments.workers.crew import run_here
+from complexmcp.store.rows import Record
+
+
+def run_points(
+    grid: Grid, points: Iterable[Point], workers: Any, concurrency: int | None
+) -> Iterator[list[Record]]:
+    """Records as they are finished, in no fixed order. `points` is read only as it is needed."""
+    limits = [_concurrency_of(each.factory, concurrency) for each in grid.entrants]
+    on_dask = isinstance(workers, str) or hasattr(workers, "scheduler_info")
+    if not (on_dask or workers is None or _is_count(workers, least=0)):
+        expected = "a number from 0, or a Dask client or address"
+        raise ScenarioError(f"workers: expected {expected}, not {workers!r}")
+    points = iter(points)
+    if (first := next(points, None)) is None:
+        return
+    points = chain([first], points)
+    if workers == 0:
+        yield from run_here(grid, points, limits)
+        return
+
+    from loky import cpu_count
+
+    from complexmcp.experiments.workers.cluster import run_on_dask
+    from complexmcp.experiments.workers.job import pack
+    from complexmcp.experiments.workers.pool import Pool
+
+    job = pack(grid, limits)
+    if on_dask:
+        batches = run_on_dask(job, points, workers)
+    else:
+        batches = Pool(job, points, workers or cpu_count()).run()
+    for batch in batches:
+        yield [each if isinstance(each, Record) else grid.lose(*each) for each in batch]
+
+
+def _concurrency_of(factory: object, given: int | None) -> int:
+    limit: Any = getattr(factory, "concurrency", 1) if given is None else given
+    if not _is_count(limit, least=1):
+        raise ScenarioError(f"concurrency: expected a whole number from 1, not {limit!r}")
+    return int(limit)
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

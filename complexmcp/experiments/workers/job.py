@@ -1,0 +1,112 @@
+"""A grid packed for another process, which must end up with the very agents that the caller has.
+
+A user's modules are best imported there, since they may hold what cannot be pickled, such as a
+client. Where that fails or gives another agent (the file was edited, or a setting was changed after
+import), a copy of the caller's classes and functions is used.
+"""
+
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+
+from complexmcp.errors import ScenarioError
+from complexmcp.experiments.grid import Grid
+from complexmcp.experiments.identity import identity_of
+from complexmcp.experiments.provenance import file_of, user_modules
+from complexmcp.user_code import load_module, one_line
+
+_ADVICE = "pass workers=0 to stay in this process"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    token: str
+    limits: Sequence[int]
+    """How many of each entrant's episodes a worker may run at once."""
+    wall_s: Sequence[float]
+    """For each variant."""
+    identities: dict[str, str]
+    by_import: bytes | None
+    by_copy: bytes | None
+
+    def unpack(self) -> Grid:
+        problem = ""
+        for packed in filter(None, (self.by_import, self.by_copy)):
+            try:
+                grid: Grid = pickle.loads(packed)
+            except (Exception, SystemExit) as error:
+                if packed is self.by_copy and isinstance(error, ScenarioError):
+                    raise
+                problem = f"a worker cannot load the agents and metrics: {one_line(error)}"
+                continue
+            if packed == self.by_copy or not (changed := self._changed(grid)):
+                return grid
+            problem = f"{changed[0]} is not as its file gives it, and cannot be copied to a worker"
+        raise ScenarioError(f"{problem}; {_ADVICE}")
+
+    def _changed(self, grid: Grid) -> list[str]:
+        return [name for name, code in _code(grid) if identity_of(code) != self.identities[name]]
+
+
+def pack(grid: Grid, limits: Sequence[int]) -> Job:
+    by_import, by_copy = _attempt(_by_import, grid), _attempt(_by_copy, grid)
+    if not (by_import or by_copy):
+        for name, part in [*_code(grid), ("the sweep", grid)]:
+            try:
+                _by_import(part)
+            except Exception as error:
+                problem = f"{name} cannot be sent to a worker: {one_line(error)}"
+                raise ScenarioError(f"{problem}; {_ADVICE}") from None
+    wall_s = [each.setup.scenario.limits.wall_s for each in grid.variants]
+    identities = {name: identity_of(code) for name, code in _code(grid)}
+    return Job(uuid4().hex, limits, wall_s, identities, by_import, by_copy)
+
+
+def _code(grid: Grid) -> Iterator[tuple[str, object]]:
+    yield from ((f'agent "{each.label}"', each.factory) for each in grid.entrants)
+    yield from ((f'metric "{name}"', each) for name, each in grid.collectors.items())
+
+
+def _attempt(dump: Callable[[object], bytes], grid: Grid) -> bytes | None:
+    with suppress(Exception):
+        return dump(grid)
+    return None
+
+
+def _by_copy(value: object) -> bytes:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as undo:
+        for module in user_modules():
+            if module.__name__ not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(value))
+
+
+def _by_import(value: object) -> bytes:
+    _ImportingPickler(packed := io.BytesIO()).dump(value)
+    return packed.getvalue()
+
+
+class _ImportingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """What came from `file.py:Class` has no name that can be imported, so it goes by its path."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            module: ModuleType | None = sys.modules.get(value.__module__)
+            from_path = str(value.__module__).startswith("complexmcp_user_")
+            if from_path and getattr(module, value.__qualname__, None) is value:
+                return _member, (file_of(module), value.__qualname__)
+        return super().reducer_override(value)
+
+
+def _member(file: str, name: str) -> object:
+    return getattr(load_module(file), name)

@@ -1,0 +1,83 @@
+import json
+import shlex
+import sys
+
+import pytest
+
+import complexmcp as cm
+from complexmcp.cli import main
+
+AGENTS = """
+import complexmcp as cm
+
+class Down(cm.AgentUnderTest):
+    async def solve_task(self, task_description):
+        print("calling the provider")
+        raise cm.InfraError("it is down")
+"""
+
+
+@pytest.fixture
+def sweep(monkeypatch, capfd, tmp_path):
+    """Runs the command, checks its exit code, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "mine.py").write_text(AGENTS)
+
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", shlex.split(f"complexmcp sweep --workers 0 {line}"))
+        with pytest.raises(SystemExit) as exited:
+            main()
+        assert exited.value.code == code
+        return capfd.readouterr()
+
+    return run
+
+
+def test_every_option_is_an_axis_of_the_stored_run(sweep):
+    axes = "--tools 10,30 --seeds 3-4,7 --trials 2 --vary 'latency.max_ms=[60,70]' --fault-free"
+    sweep(f"storm --agent idle --agent naive {axes} --set name=mine --out run")
+    df = cm.load("run").df
+    assert len(df) == 2 * 2 * 3 * 2 * 2 * 2
+    assert (set(df["seed"]), set(df["tools"])) == ({3, 4, 7}, {10, 30})
+    assert (set(df["latency.max_ms"]), set(df["scenario"])) == ({60, 70}, {"mine"})
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_what_an_agent_prints_stays_out_of_the_json(sweep, workers):
+    out, _ = sweep(f"calm --agent mine.py:Down --seeds 2 --json --workers {workers}")
+    assert sum(row["episodes"] for row in json.loads(out)) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--agent oracle --fail-under 1", ""),
+        ("--agent oracle --agent idle --fail-under 0.5", "idle succeeded in 0 of 2"),
+        ("--agent oracle --agent mine.py:Down --fail-under 0", "Down has no scored episode"),
+        (
+            "--agent naive --set 'faults=[{kind: unavailable, calls: [1]}]' --fault-free"
+            " --fail-under 0.5",
+            "naive succeeded in 0 of 2",
+        ),
+    ],
+)
+def test_fail_under_judges_each_agent_under_faults(sweep, options, complaint):
+    _, err = sweep(f"calm --seeds 2 {options}", code=1 if complaint else 0)
+    assert complaint in err
+
+
+@pytest.mark.parametrize(
+    "bad", ["--seeds 5-2", "--tools ten", "--vary hints", "--fail-under 80", "--fail-under nan"]
+)
+def test_a_bad_option_gets_one_line_that_names_it(sweep, bad):
+    (line,) = sweep(f"calm --agent idle {bad}", code=2).err.splitlines()
+    assert f"{bad.split()[0]}: expected" in line
+
+
+def test_a_full_disk_gets_one_line(sweep, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("complexmcp.store.database.Store.add", fail)
+    assert sweep("calm --agent idle", code=2).err == "OSError: the disk is full\n"
