@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from complexmcp.agent import TaskSolution, Usage
 from complexmcp.episode.audit import AuditEntry, audit_log
@@ -18,6 +19,9 @@ from complexmcp.scoring.reasons import reasons
 from complexmcp.scoring.review import Review, Yardsticks
 from complexmcp.tasks.task import Task
 from complexmcp.trace import Call, End, EndedBy, Event, digest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -87,6 +91,17 @@ class Episode:
         """A shell line that runs this episode again."""
         place = ("--seed", str(self.seed), "--tools", str(self.tools))
         return shlex.join(("complexmcp", "run", *self._arguments, *place))
+
+    def plot(self, kind: str = "timeline") -> "Figure":
+        """`timeline` draws calls and faults on the clock, and `dag` the path through the steps."""
+        from complexmcp.reports.episode_plots import plot_episode
+
+        return plot_episode(self, kind)
+
+    def _repr_html_(self) -> str:
+        from complexmcp.reports.cards import episode_card
+
+        return episode_card(self)
 
     @property
     def _end(self) -> End:

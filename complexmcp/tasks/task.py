@@ -133,3 +133,8 @@ class Task:
             for name in (step.tool, *step.fallbacks, *step.batches):
                 by_tool.setdefault(name, []).append(step)
         return by_tool
+
+    def _repr_html_(self) -> str:
+        from complexmcp.reports.cards import task_card
+
+        return task_card(self)
