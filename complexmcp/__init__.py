@@ -1,12 +1,14 @@
 """A wind tunnel for tool-using agents."""
 
 from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
+from complexmcp.api.debugging import regrade, replay, shrink
 from complexmcp.api.results import Results, load
 from complexmcp.api.running import arun, make_task, run
 from complexmcp.api.sweeping import sweep
 from complexmcp.episode.episode import Episode
 from complexmcp.errors import InfraError, ScenarioError
 from complexmcp.experiments.reliability import pass_hat_k
+from complexmcp.experiments.replay import ReplayError
 from complexmcp.scenario.model import Scenario
 from complexmcp.servers.server import SimServer, tool
 from complexmcp.tasks.task import Task
@@ -17,6 +19,7 @@ __all__ = [
     "DynamicToolRegistry",
     "Episode",
     "InfraError",
+    "ReplayError",
     "Results",
     "Scenario",
     "ScenarioError",
@@ -29,7 +32,10 @@ __all__ = [
     "load",
     "make_task",
     "pass_hat_k",
+    "regrade",
+    "replay",
     "run",
+    "shrink",
     "sweep",
     "tool",
 ]

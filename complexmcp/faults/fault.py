@@ -109,6 +109,7 @@ class Spell:
     aim: Aim
     seed: int
     tools: dict[str, Tool]
+    began_s: float = 0.0
     until_s: float = math.inf
     started_by: Exchange | None = None
     ailment: Ailment | None = None

@@ -156,7 +156,7 @@ class Injector:
     def _begin(self, aim: Aim, tools: dict[str, Tool], started_by: Exchange | None) -> None:
         fault = aim.fault
         until_s = self.clock.now_s + fault.for_s if fault.for_s else math.inf
-        spell = Spell(aim, self.seed, tools, until_s, started_by)
+        spell = Spell(aim, self.seed, tools, self.clock.now_s, until_s, started_by)
         insort(self.spells, spell, key=_by_rank)
         self._record_spell(spell, began=True)
         if state := fault.server_state:

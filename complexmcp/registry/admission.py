@@ -14,6 +14,8 @@ from complexmcp.servers.tool_error import ToolError, unknown_tool
 from complexmcp.servers.tools import Tool
 from complexmcp.trace import Call
 
+UNREADABLE = "Invalid arguments: they are "
+
 
 class Admission:
     def __init__(self, listing: Listing, injector: Injector) -> None:
@@ -32,7 +34,7 @@ class Admission:
         renamed = "rename_argument" in self._injector.appearance(tool.name).drifts
         try:
             if unreadable:
-                raise ToolError(400, f"Invalid arguments: they are {unreadable}")
+                raise ToolError(400, UNREADABLE + unreadable)
             arguments = _validate(tool, call.arguments_json, renamed)
         except ToolError:
             call.outcome, call.request = "invalid", call.arguments

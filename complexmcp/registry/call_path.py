@@ -1,7 +1,7 @@
 """The path of every call: admission, latency, health and faults, the handler, the reply."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
@@ -85,12 +85,16 @@ class CallPath:
             return False
         batch, self._waiting = self._waiting, []
         batch.sort(key=lambda request: (request.name, request.arguments_json))
+        self.send(batch)
+        return True
+
+    def send(self, batch: Sequence[Request]) -> None:
+        """Send calls together, in the order given."""
         number = self._trace.next_order()
         for request in batch:
             if not self._send(request, number):
                 self._end("call_limit", None)
                 break
-        return True
 
     def give_up(self, request: Request) -> None:
         """The agent has stopped waiting, perhaps at the very instant at which the reply came."""

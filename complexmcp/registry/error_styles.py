@@ -32,3 +32,12 @@ def styled(error: ToolError, style: str, *luck: object) -> ToolResult:
         return ToolResult(True, f"{title}: {message}")
     page = f"<h1>{title}</h1><p>{html.escape(message)}</p>"
     return ToolResult(True, f"<html><head><title>{title}</title></head><body>{page}</body></html>")
+
+
+def message_in(text: str) -> str:
+    """What an error in any of the styles says, without its wrapping."""
+    if text.startswith("{"):
+        return str(json.loads(text).get("error", {}).get("message", ""))
+    if text.startswith("<html>"):
+        return html.unescape(text.partition("<p>")[2].partition("</p>")[0])
+    return text.partition(": ")[2]

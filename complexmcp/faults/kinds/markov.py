@@ -37,9 +37,6 @@ class Markov(Fault):
             raise problem_at("fail", "fail and recover may sum to 1 at the most")
         return self
 
-    def begins(self, spell: Spell, injector: Injector) -> None:
-        spell.memory["began_s"] = injector.clock.now_s
-
     def meet(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
         tool = exchange.tool
         for upstream in tool.owner.depends_on:
@@ -53,7 +50,7 @@ class Markov(Fault):
 
     def _catch_up(self, server: str, spell: Spell, injector: Injector) -> State:
         """A chain is walked only when it matters, so that idle servers cost nothing."""
-        began_s = spell.memory["began_s"]
+        began_s = spell.began_s
         due = math.floor(round((injector.clock.now_s - began_s) / self.step_s, 9))
         walked, state = spell.memory.get((server,), (0, "healthy"))
         for step in range(walked, due):

@@ -1,0 +1,132 @@
+"""`complexmcp shrink` and `complexmcp hunt`: from a failure to the fewest faults that cause it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from complexmcp.api.agents import resolve_agent
+from complexmcp.api.scenarios import resolve_scenario
+from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.terminal import console, print_json, printable
+from complexmcp.episode.entrant import Entrant
+from complexmcp.episode.episode import run_episode
+from complexmcp.errors import InfraError, ScenarioError
+from complexmcp.experiments import hunt as hunting
+from complexmcp.experiments import shrink as shrinking
+from complexmcp.scenario.model import as_data
+
+AgentOption = Annotated[str, typer.Option(help="A baseline's name, or file.py:Class.")]
+ToolsOption = Annotated[int | None, typer.Option(help="How many tools are listed.")]
+OutOption = Annotated[Path | None, typer.Option(help="A YAML file for the shrunk scenario.")]
+
+
+def shrink(
+    scenario: ScenarioArgument,
+    agent: AgentOption,
+    seed: Annotated[int, typer.Option(help="A seed on which the agent fails.")] = 0,
+    tools: ToolsOption = None,
+    budget: Annotated[int, typer.Option(help="The most runs to shrink with.")] = shrinking.BUDGET,
+    out: OutOption = None,
+    assignments: SetOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Reduce a failed episode's faults to the fewest that still break the agent."""
+    with _running_agents(as_json):
+        setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)
+        episode = run_episode(setup, entrant, seed, tools, {})
+        shrunk = shrinking.shrink(setup, episode, entrant, budget)
+    data, lines = _deliver(shrunk, entrant, out)
+    _show(data, lines, as_json)
+
+
+def hunt(
+    scenario: ScenarioArgument,
+    agent: AgentOption,
+    tools: ToolsOption = None,
+    budget: Annotated[int, typer.Option(help="The most runs to search with.")] = shrinking.BUDGET,
+    shrink_budget: Annotated[
+        int, typer.Option(min=1, help="The most runs to shrink with.")
+    ] = shrinking.BUDGET,
+    out: OutOption = None,
+    assignments: SetOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search seeds and fault mixes for a failure, and shrink it. Exits with 1 if it finds one."""
+    with _running_agents(as_json):
+        setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)
+        found = hunting.hunt(setup, entrant, tools, budget)
+        failure = found.failure
+        shrunk = failure and shrinking.shrink(
+            resolve_scenario(failure.scenario), failure, entrant, shrink_budget
+        )
+    data, lines = _deliver(shrunk, entrant, out) if shrunk else (None, [])
+    searched = f"{_count(found.runs, 'run')} on {_count(found.seeds, 'seed')}"
+    skipped = f"Skipped {_count(found.skipped, 'seed')} on which it fails with no faults."
+    told = [f"Found {'a' if shrunk else 'no'} failure in {searched}."]
+    told += [skipped] if found.skipped else []
+    counts = {"runs": found.runs, "seeds": found.seeds, "skipped": found.skipped}
+    _show(counts | {"failure": data}, [*told, *lines], as_json)
+    if shrunk:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _running_agents(as_json: bool) -> Iterator[None]:
+    """What agents print stays out of the JSON, and a provider's outage is not exit code 1."""
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield
+    except InfraError as error:
+        raise ScenarioError(f"the search stopped, since {error}") from None
+
+
+def _deliver(
+    shrunk: shrinking.Shrunk, entrant: Entrant, out: Path | None
+) -> tuple[dict[str, Any], list[str]]:
+    """Write the file, if one is wanted, and tell of the failure as data and in words."""
+    from complexmcp.experiments.repro_file import as_yaml, repro_line, write
+
+    episode, path = shrunk.episode, out and out.expanduser()
+    if path:
+        write(episode, entrant.argument, path)
+    repro = repro_line(episode, entrant.argument, path)
+    outcome = (
+        f"Shrunk {_count(shrunk.struck, 'fault')} to {shrunk.left} in {_count(shrunk.runs, 'run')}."
+    )
+    lines = [
+        f"{episode.agent} fails {episode.task.name} on seed {episode.seed}. "
+        + (outcome if shrunk.left else "It needs no faults to fail."),
+        *shrunk.caveats,
+        "",
+        *as_yaml(episode, Path.cwd()).splitlines(),
+        "",
+        *episode.why_failed,
+        *(episode.error or "").splitlines()[-1:],
+        f"Reproduce with: {repro}",
+    ]
+    data = {
+        "scenario": as_data(episode.scenario),
+        "seed": episode.seed,
+        "faults_before": shrunk.struck,
+        "faults_after": shrunk.left,
+        "runs": shrunk.runs,
+        "caveats": shrunk.caveats,
+        "why_failed": episode.why_failed,
+        "repro": repro,
+    }
+    return data, lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _show(data: object, lines: list[str], as_json: bool) -> None:
+    if as_json:
+        print_json(data)
+    else:
+        console().print("\n".join(map(printable, lines)), soft_wrap=True)

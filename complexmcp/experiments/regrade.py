@@ -1,0 +1,93 @@
+"""Scores a store's traces again, from the store alone."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.setup import ENGINE_VERSION
+from complexmcp.errors import ScenarioError
+from complexmcp.experiments.fingerprints import fingerprint_of
+from complexmcp.experiments.identity import identity_of
+from complexmcp.scenario.model import Scenario, as_data
+from complexmcp.scenario.reading import from_data, overridden
+from complexmcp.scoring.collectors import Collector
+from complexmcp.scoring.metrics import Metrics
+from complexmcp.store.database import Store
+from complexmcp.store.header import Header
+from complexmcp.store.rows import Key, Record, record_of
+from complexmcp.user_code import one_line
+from complexmcp.values import canonical
+
+
+class Regrading:
+    """`changes` sets weights, as `--set` does. The run's own metrics keep their stored values."""
+
+    def __init__(
+        self, old: Store, changes: Mapping[str, Any], collectors: Mapping[str, Collector]
+    ) -> None:
+        self._old, self._changes, self._collectors = old, changes, collectors
+        self._was = header = old.header
+        _check(changes, header)
+        self._scenarios = {key: self._changed(data) for key, data in header.variants.items()}
+        # Traces of one engine under the scoring of another compare with the results of neither.
+        played = header.engine_version
+        engine = played if played == ENGINE_VERSION else [played, ENGINE_VERSION]
+        self._fingerprints = {
+            key: fingerprint_of(scenario, header.catalogues[key], engine)
+            for key, scenario in self._scenarios.items()
+        }
+        self._header = replace(
+            header,
+            scenario=as_data(self._changed(header.scenario)),
+            variants={key: as_data(each) for key, each in self._scenarios.items()},
+            metrics=header.metrics | {name: identity_of(f) for name, f in collectors.items()},
+        )
+
+    def write(self, new: Store) -> None:
+        if not new.is_empty():
+            raise ScenarioError(f"{new.name}: it holds a run already; give a new folder as out")
+        for page in self._old.pages():
+            records = [self._record(self._old.episode(number), key) for number, key, _ in page]
+            new.begin(self._header)  # Only now, so that a broken metric leaves the folder free.
+            new.add(records)
+
+    def _changed(self, data: Mapping[str, Any]) -> Scenario:
+        return overridden(from_data(data), self._changes)
+
+    def _record(self, stored: Episode, key: Key) -> Record:
+        scenario = self._scenarios[key.variant]
+        flags = [
+            part for k, v in self._changes.items() for part in ("--set", f"{k}={canonical(v)}")
+        ]
+        episode = replace(
+            stored,
+            scenario=scenario,
+            fingerprint=self._fingerprints[key.variant],
+            _arguments=(*stored._arguments, *flags),
+            _yardsticks=replace(stored._yardsticks, weights=scenario.weights),  # type: ignore[type-var]
+        )
+        kept = {name: stored.metrics[name] for name in self._was.metrics}
+        added = {name: self._measure(name, episode) for name in self._collectors}
+        episode.metrics = Metrics({**episode.metrics, **kept, **added})
+        return record_of(episode, key, json.loads(key.variant))
+
+    def _measure(self, name: str, episode: Episode) -> Any:
+        try:
+            return (
+                None
+                if episode.ended_by == "infra_error"
+                else self._collectors[name](episode.review)
+            )
+        except Exception as error:
+            where = f"agent {episode.agent}, seed {episode.seed}"
+            raise ScenarioError(f'metric "{name}" failed on {where}: {one_line(error)}') from error
+
+
+def _check(changes: Mapping[str, Any], header: Header) -> None:
+    for key in changes:
+        if key.partition(".")[0] != "weights":
+            raise ScenarioError(f"{key}: only weights can change without running the agents again")
+    if changes and any(key.partition(".")[0] == "weights" for key in header.varied):
+        raise ScenarioError("weights: this run varies them, so they cannot be set")
