@@ -1,10 +1,11 @@
 """What the oracle's run shows of an episode: whether it can be done, and if not, what stops it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from complexmcp.scoring.progress import Progress
-from complexmcp.trace import Event, FaultEvent, Look
+from complexmcp.trace import Call, Event, FaultEvent, Look
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,20 +19,28 @@ class Proof:
 
 FEASIBLE = Proof(True)
 
+_GONE = 410
+
 
 def proof_of_infeasibility(oracle: Progress, events: Sequence[Event]) -> Proof:
     undoable = [step for step in oracle.task.steps if step.id not in oracle.achiever]
-    last_tries = {
-        entry.identity: entry
-        for entry in oracle.entries
-        if oracle.is_open(entry) or not entry.attempts
-    }
-    blockers = {(e.call.tool, e.call.fault or "") for e in last_tries.values() if e.call.fault_hit}
+    tries: dict[tuple[str, str], list[Call]] = {}
+    for entry in oracle.entries:
+        if entry.checks or any(step in undoable for step in entry.attempts):
+            tries.setdefault(entry.identity, []).append(entry.call)
+    blockers = {_blocker(calls) for calls in tries.values() if calls[-1].fault_hit}
     for step in undoable:
         if all(edge.producer in oracle.achiever for edge in oracle.task.edges_into[step.id]):
             removed = _removed_at(events, len(events))
             blockers |= {(t, "tool_removed") for t in (step.tool, *step.fallbacks) if t in removed}
     return Proof(False, tuple(step.id for step in undoable), tuple(sorted(blockers)))
+
+
+def _blocker(tries: list[Call]) -> tuple[str, str]:
+    """Passing faults strike a hopeless call too. What blocks it is final, or strikes most."""
+    last = tries[-1]
+    kinds = Counter(call.fault or "" for call in tries if call.fault_hit)
+    return last.tool, (last.fault or "") if last.status == _GONE else kinds.most_common(1)[0][0]
 
 
 def met_a_blocker(proof: Proof, progress: Progress, events: Sequence[Event]) -> bool:

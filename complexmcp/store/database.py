@@ -12,6 +12,7 @@ from pathlib import Path
 
 from complexmcp.episode.episode import Episode
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.model import Scenario
 from complexmcp.scenario.reading import from_data
 from complexmcp.store.header import Header
 from complexmcp.store.packing import unpack
@@ -54,6 +55,7 @@ class Store:
             ) from None
         weakref.finalize(self, self._db.close)
         self._lock = threading.Lock()
+        self._scenarios: dict[str, Scenario] = {}
         with self._transaction(writes=create) as db:
             db.execute("PRAGMA trusted_schema = OFF")
             self._check_format(db, create)
@@ -117,14 +119,15 @@ class Store:
             last = page[-1][0]
 
     def episode(self, number: int) -> Episode:
-        header = self.header
         with self._transaction() as db:
             variant, row, task, trace = db.execute(
                 "SELECT variant, row, task, trace FROM episodes JOIN traces USING (id) "
                 "JOIN tasks USING (variant, seed) WHERE id = ?",
                 [number],
             ).fetchone()
-            return unpack(from_data(header.variants[variant]), json.loads(row), task, trace)
+            if variant not in self._scenarios and (header := self._header(db)):
+                self._scenarios[variant] = from_data(header.variants[variant])
+            return unpack(self._scenarios[variant], json.loads(row), task, trace)
 
     @staticmethod
     def _header(db: sqlite3.Connection) -> Header | None:

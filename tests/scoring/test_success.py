@@ -169,3 +169,13 @@ def test_a_user_adds_a_metric_by_function_or_by_name():
 def test_a_users_metric_needs_a_free_name(metrics):
     with pytest.raises(cm.ScenarioError, match="taken or is not a name"):
         CHAIN.run(metrics=metrics)
+
+
+def test_a_fault_that_the_oracle_got_round_is_not_what_blocks_an_episode():
+    """The order's read has a fallback, so only the outage of the write stands in the way."""
+    faults = [
+        on_calls("unavailable", "erp_get_order", 1),
+        {"kind": "outage", "tools": "docs_create_document"},
+    ]
+    assert not FOLLOWUP.run("s1", faults=faults, status="blocked").metrics.success
+    assert FOLLOWUP.run("s1", "s1", "s2", faults=faults, status="blocked").metrics.success

@@ -1,0 +1,1 @@
+"""Real MCP in both directions: serving the sandbox, and mounting real servers."""
