@@ -9,11 +9,11 @@ def exported(module):
 
 def test_the_package_exports_exactly_its_contract():
     assert exported(complexmcp) == {
-        *("run", "arun", "make_task", "sweep"),
+        *("run", "arun", "make_task", "sweep", "load", "replay", "regrade", "shrink", "pass_hat_k"),
         *("AgentUnderTest", "DynamicToolRegistry", "ToolSpec", "ToolResult", "TaskSolution"),
         *("Scenario", "Task", "Episode", "Results"),
         *("SimServer", "tool"),
-        *("ScenarioError", "InfraError"),
+        *("ScenarioError", "InfraError", "ReplayError"),
     }
 
 

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, lru_cache, partial
-from hashlib import blake2b
 
 from complexmcp.episode.stage import Stage
 from complexmcp.episode.yardsticks import SeedYardsticks
 from complexmcp.errors import ScenarioError
 from complexmcp.faults.aiming import aim
 from complexmcp.registry.lineup import Lineup
+from complexmcp.scenario.fingerprint import fingerprint_of
 from complexmcp.scenario.model import Scenario
 from complexmcp.scenario.rule import Rule
 from complexmcp.scenario.section import unknown
@@ -18,12 +18,9 @@ from complexmcp.servers.pools import pools_for
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, extended, installed, seeded_world
 from complexmcp.tasks.task import Task
-from complexmcp.values import canonical
 
 ENGINE_VERSION = 1
 """Goes up with any change to the faults, the generator or the scoring that can change a result."""
-
-_LABELS = {"name", "description", "catalogues"}
 
 
 @contextmanager
@@ -65,10 +62,7 @@ class Setup:
     @cached_property
     def fingerprint(self) -> str:
         """The same for two scenarios only if they set the same episodes and score them alike."""
-        settings = self.scenario.model_dump(mode="json", exclude=_LABELS, exclude_defaults=True)
-        kinds = [rule.kind for rule in self.scenario.faults]
-        parts = canonical([settings, kinds, self.catalogue.fingerprint, ENGINE_VERSION])
-        return blake2b(parts.encode(), digest_size=6).hexdigest()
+        return fingerprint_of(self.scenario, self.catalogue.fingerprint, ENGINE_VERSION)
 
     def task(self, seed: int) -> Task:
         tasks = self.scenario.tasks

@@ -8,8 +8,8 @@ from typing import Any
 from complexmcp.episode.episode import Episode
 from complexmcp.episode.setup import ENGINE_VERSION
 from complexmcp.errors import ScenarioError
-from complexmcp.experiments.fingerprints import fingerprint_of
 from complexmcp.experiments.identity import identity_of
+from complexmcp.scenario.fingerprint import fingerprint_of
 from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.scenario.reading import from_data, overridden
 from complexmcp.scoring.collectors import Collector

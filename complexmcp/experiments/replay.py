@@ -9,8 +9,8 @@ from pydantic_core import to_jsonable_python
 from complexmcp.episode.episode import Episode
 from complexmcp.episode.setup import ENGINE_VERSION, Setup
 from complexmcp.errors import ScenarioError
-from complexmcp.experiments.fingerprints import fingerprint_of
 from complexmcp.experiments.reenactment import Reenactment
+from complexmcp.scenario.fingerprint import fingerprint_of
 from complexmcp.tasks.task import Task
 from complexmcp.trace import Call, Event, to_json
 from complexmcp.values import Json, canonical

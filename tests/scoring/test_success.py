@@ -8,7 +8,17 @@ from pytest import approx
 
 import complexmcp as cm
 from tests.agents import agent_of, scenario
-from tests.scoring.traces import CHAIN, FOLLOWUP, LOOK, PROMO, RESTOCK, UNKNOWN, Course, rescored
+from tests.scoring.traces import (
+    CHAIN,
+    FOLLOWUP,
+    LOOK,
+    PROMO,
+    RESTOCK,
+    UNKNOWN,
+    Course,
+    on_calls,
+    rescored,
+)
 
 DOWN = {"kind": "unavailable", "tools": "call_api", "rate": 1}
 SHORT = {"time_s": 30}

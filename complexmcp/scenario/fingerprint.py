@@ -1,4 +1,4 @@
-"""A scenario's fingerprint under a catalogue and an engine that need not be the installed ones."""
+"""A hash of all that decides a scenario's results: its settings, its catalogues and the engine."""
 
 from hashlib import blake2b
 
