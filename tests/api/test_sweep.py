@@ -11,7 +11,7 @@ Z2 = 1.96**2
 
 
 def sweep(**options):
-    return cm.sweep(FIND, **{"agents": ["naive"], "seeds": range(2)} | options)
+    return cm.sweep(FIND, **{"agents": ["naive"], "seeds": range(2), "workers": 0} | options)
 
 
 def test_each_combination_has_one_row_which_run_reproduces():

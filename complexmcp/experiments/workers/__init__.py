@@ -28,7 +28,7 @@ def run_points(
         yield from run_here(grid, points, limits)
         return
 
-    from loky import cpu_count
+    from loky import cpu_count  # type: ignore[import-untyped]
 
     from complexmcp.experiments.workers.cluster import run_on_dask
     from complexmcp.experiments.workers.job import pack

@@ -11,11 +11,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 from uuid import uuid4
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.grid import Grid
@@ -101,10 +101,11 @@ class _ImportingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
-            module: ModuleType | None = sys.modules.get(value.__module__)
+            module = sys.modules.get(value.__module__)
             from_path = str(value.__module__).startswith("complexmcp_user_")
-            if from_path and getattr(module, value.__qualname__, None) is value:
-                return _member, (file_of(module), value.__qualname__)
+            name = value.__qualname__
+            if from_path and getattr(module, name, None) is value:
+                return _member, (file_of(module), name)
         return super().reducer_override(value)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from loky.backend import get_context
+from loky.backend import get_context  # type: ignore[import-untyped]
 
 from complexmcp.experiments.workers.crew import start_thread
 from complexmcp.experiments.workers.serving import serve

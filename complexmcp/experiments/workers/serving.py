@@ -50,9 +50,10 @@ def serve(line: Connection, lifeline: Connection) -> None:
 
 def _serve(line: Connection) -> None:
     preloaded = user_modules()
-    crew, token = None, None
+    crew: Crew | None = None
+    token = None
     while True:
-        busy = crew and crew.unfinished
+        busy = bool(crew and crew.unfinished)
         if line.poll(0 if busy else _IDLE_S):
             match line.recv():
                 case Job() as job, Surroundings() as surroundings:
