@@ -9,7 +9,7 @@ from typing import Any, cast
 from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
 from complexmcp.clock import wall_time
 from complexmcp.clock.loop import DaemonThreads, VirtualLoop
-from complexmcp.clock.relay import Relay
+from complexmcp.clock.relay import EpisodeOver, Relay
 from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.episode import Episode, run_episode
 from complexmcp.episode.setup import Setup
@@ -58,12 +58,20 @@ class Door:
     def start_clock(self) -> Future[None]:
         return self._relay.ask(self._start_clock)
 
-    def submit(self, solution: TaskSolution) -> None:
-        self._relay.ask(partial(self._last_word.set_result, solution))
+    def submit(self, solution: TaskSolution) -> Future[None]:
+        return self._end(partial(self._last_word.set_result, solution))
 
-    def leave(self, why: Exception | None = None) -> None:
+    def leave(self, why: Exception | None = None) -> Future[None]:
         """End it without an answer: as `stalled`, or as if the agent had raised `why`."""
-        self._relay.ask(partial(self._last_word.set_exception, why or Ended("stalled")))
+        return self._end(partial(self._last_word.set_exception, why or Ended("stalled")))
+
+    def _end(self, say_last_word: Callable[[], None]) -> Future[None]:
+        def end() -> None:
+            if self._last_word.done():
+                raise EpisodeOver("The episode has ended.")
+            say_last_word()
+
+        return self._relay.ask(end)
 
     def _start_clock(self) -> None:
         if self._real:
