@@ -67,3 +67,13 @@ def test_what_an_agent_prints_shows_in_the_cell_that_ran_it(execute):
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
     shown = [printed(cell, "stdout") for cell in execute(notebook).cells]
     assert shown == ["", "one\n", "two\n", "three\n", "four\n"]
+
+
+def test_a_plot_shows_once_whether_or_not_pyplot_is_in_use(execute):
+    sources = [
+        "import complexmcp as cm; episode = cm.run('calm', agent='oracle'); episode.plot()",
+        "import matplotlib.pyplot as plt; plt.close(plt.figure()); episode.plot('dag')",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
+    for cell in execute(notebook).cells:
+        assert sum("image/png" in output.get("data", ()) for output in cell.outputs) == 1

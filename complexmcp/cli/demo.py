@@ -11,7 +11,7 @@ SEEDS = range(34)
 
 def demo(assignments: SetOption = None, as_json: JsonFlag = False) -> None:
     """Sweep the baselines over 10, 30 and 100 tools in the storm scenario, and write a report."""
-    scenario = setup_from("storm", assignments).scenario
+    scenario = setup_from("storm", assignments)
     tools = None if "tools" in dict(map(assignment, assignments or ())) else [10, 30, 100]
     results = sweep(
         scenario, agents=list(BASELINES), tools=tools, seeds=SEEDS, progress=not as_json

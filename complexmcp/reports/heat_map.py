@@ -13,13 +13,14 @@ def draw_heat_map(axes: Axes, means: pd.DataFrame, counts: pd.DataFrame) -> None
     values = means.to_numpy(float)
     known = values[np.isfinite(values)]
     low, high = known.min(initial=0), known.max(initial=1)
-    axes.pcolormesh(values, cmap="Blues", vmin=low, vmax=high, edgecolors="white", linewidth=2)
+    palest = low - 0.12 * (high - low)  # So that the lowest cell still differs from an empty one.
+    axes.pcolormesh(values, cmap="Blues", vmin=palest, vmax=high, edgecolors="white", linewidth=2)
     for (row, column), value in np.ndenumerate(values):
         x, y = column + 0.5, row + 0.5
         if np.isnan(value):
             axes.text(x, y, "n/a", ha="center", va="center", color=GREY, fontsize=8)
             continue
-        colour = "white" if value > low + 0.6 * (high - low) else INK
+        colour = "white" if value > low + 0.58 * (high - low) else INK
         figure = f"{value:.2f}" if abs(value) < 100 else f"{value:,.0f}"
         axes.text(x, y + 0.04, figure, ha="center", va="baseline", color=colour)
         count = f"n={counts.to_numpy(float)[row, column]:,.0f}"

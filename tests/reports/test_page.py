@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from importlib import import_module
 
 import pandas as pd
 import pytest
@@ -136,6 +137,14 @@ def test_the_command_writes_the_same_page_from_the_folder(page, folder, tmp_path
     said = CliRunner().invoke(app, ["report", str(folder), str(file), "--json"]).stdout
     assert json.loads(said) == {"report": str(file), "episodes": 64}
     assert file.read_text(encoding="utf-8") == page
+
+
+def test_the_demo_ends_by_writing_a_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(import_module("complexmcp.cli.demo"), "SEEDS", [0])
+    assert CliRunner().invoke(app, ["demo"]).stdout.endswith("Wrote complexmcp-report.html\n")
+    page = (tmp_path / "complexmcp-report.html").read_text(encoding="utf-8")
+    assert "complexmcp run storm --agent oracle --seed 0 --tools 100" in page
 
 
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
