@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-AGENTS = ["naive", "hasty", "oracle", "idle", "brute-force"]
+AGENTS = ["naive", "oracle"]
 TOOLS = [10, 30]
 SLICES = 5
 
