@@ -174,7 +174,7 @@ def test_an_error_in_a_worker_reaches_the_caller_as_it_is():
     errors = []
     for workers in (0, 2):
         with pytest.raises(cm.ScenarioError) as raised:
-            cm.sweep("storm", agents=["idle"], seeds=[0], tools=1, workers=workers)
+            cm.sweep("storm", agents=["idle"], seeds=[1], tools=1, workers=workers)
         errors.append(str(raised.value))
     assert errors[0] == errors[1]
 
