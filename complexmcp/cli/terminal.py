@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from complexmcp.reports.legible import legible
+
 
 def console() -> Console:
     """Output that is piped is not wrapped to a width that nobody has."""
@@ -18,9 +20,7 @@ def console() -> Console:
 
 def printable(text: str, width: int | None = None) -> str:
     """On one line, with control characters spelt out, so that none can drive the terminal."""
-    if width and len(text) > width:
-        text = text[: width - 3] + "..."
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return legible(text, width).replace("\n", "\\n")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: str = "") -> None:

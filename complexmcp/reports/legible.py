@@ -4,7 +4,7 @@
 def legible(text: object, width: int | None = None) -> str:
     """Characters that no font draws, such as NUL or a lone surrogate, are spelt out."""
     whole = str(text)
-    cut = whole[: width - 1] + "…" if width and len(whole) > width else whole
+    cut = whole[: width - 3] + "..." if width and len(whole) > width else whole
     if cut.isprintable():
         return cut
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in cut)
