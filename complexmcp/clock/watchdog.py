@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from complexmcp.clock.wall_time import WallTime, current
 
 _SHORTEST_WAIT_S = 0.01
-_THREAD_NAME = "complexmcp-episode"
+THREAD_NAME = "complexmcp-episode"
 _INTERRUPTS = 3
 _INTERRUPT_WAIT_S = 0.05
 
@@ -26,7 +26,7 @@ class _Worker:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.results: SimpleQueue[BaseException | None] = SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, name=_THREAD_NAME, daemon=True)
+        self.thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
         self.thread.start()
 
     def _serve(self) -> None:
@@ -92,4 +92,4 @@ def run_watched(job: Callable[[], None], wall: WallTime, abandon: Callable[[], N
 
 def foreign_threads_exist() -> bool:
     main = threading.main_thread()
-    return any(each is not main and each.name != _THREAD_NAME for each in threading.enumerate())
+    return any(each is not main and each.name != THREAD_NAME for each in threading.enumerate())

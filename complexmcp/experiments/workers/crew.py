@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
 
-from complexmcp.clock.watchdog import _THREAD_NAME
+from complexmcp.clock.watchdog import THREAD_NAME
 from complexmcp.experiments.grid import Grid, Point
 from complexmcp.store.rows import Record
 
@@ -19,7 +19,7 @@ BEAT_S = 0.1
 def start_thread(target: Callable[[], None]) -> None:
     """Under the engine's name, so that no episode takes it for an agent's and waits for it."""
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[target], name=_THREAD_NAME, daemon=True).start()
+    threading.Thread(target=context.run, args=[target], name=THREAD_NAME, daemon=True).start()
 
 
 class Crew:
