@@ -27,7 +27,9 @@ REVEALED = {"revealed": True}
 MAX_SERVERS = 100
 OTHER_SPELLINGS = {"type": "transport", "envFile": "env_file", "timeout": "timeout_ms"}
 
-_ONLY_VARIABLES = re.compile(r"(?:(?:Bearer|Basic|Token) )?(?:\$\{(?:\w+:)?[\w.-]+\})*", re.I)
+_ONLY_VARIABLES = re.compile(
+    r"(?:(?:Bearer|Basic|Token) )?(?:\$\{(?:env:|input:)?[\w.-]+\})*", re.I
+)
 _STREAMABLE = ("streamable_http", "streamable-http", "streamableHttp")
 
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]

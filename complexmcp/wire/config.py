@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.scenario.mcp_servers import (
     HIDDEN,
@@ -55,10 +56,8 @@ def resolve(
     if isinstance(servers, DesktopConfig):
         file = Path(Variables(workspace).fill(servers.file, "mcp_servers")).expanduser()
         origin, workspace = f"{file}: ", workspace_of(file)
-        try:
+        with errors_from(str(file)):
             servers = read_servers(file, servers.only).within(workspace)
-        except ScenarioError as error:
-            raise ScenarioError(f"{origin}{error}") from None
     variables = Variables(workspace)
     private = {
         name: _private_values(entry, variables, origin + name)
@@ -91,12 +90,15 @@ def _private_values(entry: ServerEntry, variables: Variables, key: str) -> dict[
     if not entry.env_file:
         return values
     file = Path(variables.fill(entry.env_file, f"{key}.envFile")).expanduser()
-    return read_env_file(file) | values
+    with errors_from(f"{key}.envFile"):
+        return read_env_file(file) | values
 
 
 def _settings(entry: ServerEntry, private: dict[str, str], secrets: Secrets, key: str) -> Settings:
     timeout_s = entry.timeout_ms and entry.timeout_ms / 1000
     if entry.command is not None:
+        if "\0" in "".join([entry.command, *entry.args, *private, *private.values()]):
+            raise ScenarioError(f"{key}: a command, its arguments and its env cannot hold a NUL")
         return StdioSettings(
             command=entry.command,
             args=tuple(entry.args),

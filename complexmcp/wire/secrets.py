@@ -13,14 +13,15 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(?:auth|pass|pat|pin)(?![a-z])|[_-]pwd",
     re.I,
 )
-_PLACE_NAME = re.compile(r"(?:^|[_-])(?:path|file|dir|home|root|sock|pwd_file)$", re.I)
+_PLACE_NAME = re.compile(r"(?:^|[_-])(?:path|file|dir|home|root|sock)$", re.I)
 _SWITCH = re.compile(r"true|false|none|null|\d{1,5}", re.I)
 _PLAIN = re.compile(
     r"""
-    [\d.:, -]+                              # a number, a version, an address
-    | (?:[A-Za-z][a-z]{0,14}(?:[ _./-]|$))+ # words, such as production or application/json
-    | (?:[/~]|\.{1,2}/|[A-Za-z]:[\\/]).*    # a path
-    | \w+://[^@?]*                          # a URL with no password and no query
+    \d+(?:[.:,-]\d+)+                         # a version, a date, an address
+    | [A-Za-z][a-z]{1,11}(?:[ ./][A-Za-z][a-z]{1,11})*  # production, application/json
+    | [a-z]{2}_[A-Z]{2}\.[\w-]+               # a locale
+    | (?:[/~]|\.{1,2}/|[A-Za-z]:[\\/]).*      # a path
+    | \w+://[^@?/]*(?:/[\w.-]{0,11})*         # a URL with no password, query or long part
     """,
     re.X,
 )
@@ -67,4 +68,4 @@ class Secrets:
 def _spellings(secret: str) -> set[str]:
     escaped = {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
     raw = secret.encode(errors="replace")
-    return {secret, quote(raw, safe=""), quote_plus(raw), *escaped}
+    return {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped}

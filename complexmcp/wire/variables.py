@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.values import Json
 from complexmcp.wire.json5_file import read_text
@@ -17,15 +18,13 @@ def read_env_file(path: Path) -> dict[str, str]:
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
-    try:
+    with errors_from(str(path)):
         text = read_text(path)
         # python-dotenv would skip the line with a warning, and the server would lack its key.
         if bad := next((each for each in parse_stream(io.StringIO(text)) if each.error), None):
             written = bad.original.string
             line = bad.original.line + written.removesuffix(written.lstrip()).count("\n")
             raise ScenarioError(f"line {line}: expected NAME=value")
-    except ScenarioError as error:
-        raise ScenarioError(f"{path}: {error}") from None
     values = dotenv_values(stream=io.StringIO(text))
     return {name: value for name, value in values.items() if value is not None}
 
@@ -53,10 +52,8 @@ class Variables:
             return [self.fill(each, f"{key}[{at}]") for at, each in enumerate(value)]
         if not isinstance(value, str):
             return value
-        try:
+        with errors_from(key):
             return _PLACEHOLDER.sub(lambda found: self._value(found[1]), value)
-        except ScenarioError as error:
-            raise ScenarioError(f"{key}: {error}") from None
 
     def _value(self, placeholder: str) -> str:
         if placeholder in self._places:
