@@ -82,16 +82,16 @@ class Oracle(Scripted):
         """Try these tools by turns until one answers, for as long as the limits allow."""
         for failures in count():
             turn = failures % len(names)
-            specs = map(self.look_up, [*names[turn:], *names[:turn]])
-            wait_s = backoff_s(failures + 1)
+            specs = map(self.look_up, [*names[turn:], *names[:turn]] if turn else names)
+            wait_s = 0.0
             if spec := next(filter(None, specs), None):
                 result = await one_try(spec)
                 if not result.is_error:
                     return result
                 if status_of(result) == 410 and not (names := [n for n in names if n != spec.name]):
                     break
-                wait_s = announced_wait_s(result) or wait_s
-            await self.pause(wait_s)
+                wait_s = announced_wait_s(result)
+            await self.pause(wait_s or backoff_s(failures + 1))
         raise Stuck
 
     async def read(self, step: Step, arguments: dict[str, Json], spec: ToolSpec) -> ToolResult:

@@ -5,6 +5,8 @@ import re
 from complexmcp.tool_spec import ToolResult
 from complexmcp.values import Json
 
+_STALE = re.compile(r'"[sS]tale":true[,}]')
+
 
 def status_of(result: ToolResult) -> int | None:
     """None for a success."""
@@ -18,7 +20,7 @@ def is_final(result: ToolResult) -> bool:
 
 
 def is_stale(result: ToolResult) -> bool:
-    return not result.is_error and re.search(r'"[sS]tale":true[,}]', result.text) is not None
+    return not result.is_error and _STALE.search(result.text) is not None
 
 
 def next_cursor(result: ToolResult) -> str | None:

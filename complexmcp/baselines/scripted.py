@@ -3,12 +3,14 @@
 import json
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 
 from complexmcp.agent import AgentUnderTest, DynamicToolRegistry, TaskSolution
 from complexmcp.baselines.replies import in_known_shape
 from complexmcp.scenario.model import Scenario
 from complexmcp.servers.tables import Seeded
 from complexmcp.servers.toolbox import Toolbox
+from complexmcp.servers.tools import Tool
 from complexmcp.tasks.expressions import Expression
 from complexmcp.tasks.task import Step, Task
 from complexmcp.tool_spec import ToolResult, ToolSpec
@@ -64,16 +66,24 @@ class Scripted(AgentUnderTest):
 
     def look_up(self, name: str) -> ToolSpec | None:
         """The tool as it is listed now, if it is."""
-        return next((spec for spec in self.tools.search(name, k=1) if spec.name == name), None)
+        found = self.tools.search(name, k=1)
+        return found[0] if found and found[0].name == name else None
 
     def as_listed(self, spec: ToolSpec, arguments: dict[str, Json]) -> dict[str, Json]:
         """The arguments under the names that the spec now gives them."""
-        known = self.briefing.toolbox.tools[spec.name].parameters
-        names = dict(zip(known, spec.input_schema["properties"], strict=True))
-        return {names[name]: value for name, value in arguments.items()}
+        names = _renamings(self.briefing.toolbox.tools[spec.name], spec)
+        return (
+            {names.get(key, key): value for key, value in arguments.items()} if names else arguments
+        )
 
     @staticmethod
     def understood(result: ToolResult, example_json: str) -> Json:
         if result.text == example_json:
             return result.data
         return in_known_shape(result.data, json.loads(example_json))
+
+
+@lru_cache(maxsize=4096)
+def _renamings(tool: Tool, spec: ToolSpec) -> dict[str, str]:
+    listed = spec.input_schema.get("properties", ())
+    return {old: new for old, new in zip(tool.parameters, listed, strict=True) if old != new}

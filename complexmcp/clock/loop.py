@@ -4,7 +4,6 @@ import asyncio
 import ctypes
 import math
 import selectors
-import sys
 import threading
 import time
 from collections import deque
@@ -25,21 +24,8 @@ STALL_GRACE_S = 1.0
 _NEVER_S = 1e300
 _WIND_DOWN_ROUNDS = 100
 
-
-if sys.platform == "win32":
-    from selectors import SelectSelector as _SystemSelector
-else:
-    from selectors import PollSelector as _SystemSelector  # Unlike epoll, it is free to set up.
-
-
-class _Selector(_SystemSelector):
-    """Hands the loop's waits to `wait`, and keeps the real thing as `poll`."""
-
-    wait: Callable[[float | None], Ready]
-    poll = _SystemSelector.select
-
-    def select(self, timeout: float | None = None) -> Ready:
-        return self.wait(timeout)
+# Unlike epoll, these cost no system call to set up.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class DaemonThreads(Executor):
@@ -71,6 +57,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     """
 
     _ready: deque[asyncio.Handle]
+    _stopping: bool
     _csock: object = None
 
     def __init__(
@@ -86,8 +73,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._halt = halt
         self._jobs = 0
         self._epoch: float | None = None
-        self._io = _Selector()
-        self._io.wait = self._wait
+        self._io: selectors.BaseSelector = _Selector()
         super().__init__(self._io)
         self._registered = self._io.get_map()
 
@@ -164,18 +150,30 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             super()._make_self_pipe()  # type: ignore[misc]
             if self._ready:
                 self._write_to_self()  # type: ignore[attr-defined]
-        return self._io.poll(real_s)
+        return self._io.select(real_s)
 
-    def _wait(self, timeout: float | None) -> Ready:
+    def _run_once(self) -> None:
+        """asyncio's own round, less its timers, since ours are on the clock."""
+        ready = self._ready
         # Anything beyond the loop's own wake-up socket is the agent's I/O.
         has_sockets = len(self._registered) > bool(self._csock)
-        if timeout == 0:
-            return self._io.poll(0) if has_sockets else []
+        if not ready and not self._stopping:
+            events = self._wait(has_sockets)
+        else:
+            events = self._io.select(0) if has_sockets else []
+        if events:
+            self._process_events(events)  # type: ignore[attr-defined]
+        for _ in range(len(ready)):
+            handle = ready.popleft()
+            if not handle._cancelled:
+                handle._run()
+
+    def _wait(self, has_sockets: bool) -> Ready:
         if self._epoch is not None:
             return [] if self._before_jump() else self._keep_pace(self._epoch)
         if self._jobs:
             return self._block(None)
-        if self._before_jump():
+        if self._before_jump() and (self._ready or self._stopping):
             return []
         self._clock.drop_while(_is_cancelled_timer)
         due = self._clock.peek()
@@ -200,7 +198,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         if now >= until:
             self._jump(due)
         elif now > self._clock.now:
-            self._clock.run(until=now)
+            self._clock.advance_to(now)
         return ready
 
     def _jump(self, due: float) -> None:
@@ -208,5 +206,5 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self._clock.next_instant()
             return
         if self._clock.now < self._limit:
-            self._clock.run(until=self._limit)
+            self._clock.advance_to(self._limit)
         self._halt("time_limit")

@@ -15,9 +15,7 @@ class Clock(simpy.Environment):
     Events due at one instant happen in the order in which they were scheduled.
     """
 
-    @property
-    def now_s(self) -> float:
-        return self.now / TICKS_PER_S
+    now_s = 0.0
 
     def sleep(self, seconds: float, value: object = None) -> simpy.Timeout:
         """An event that far ahead. Any positive delay moves the clock, however short it is."""
@@ -34,6 +32,13 @@ class Clock(simpy.Environment):
 
     def next_instant(self) -> None:
         """Go to the next event, and run every event that is due then."""
-        self.step()
-        while self.peek() == self.now:
+        queue = self._queue
+        instant = queue[0][0]
+        self.now_s = instant / TICKS_PER_S
+        while queue and queue[0][0] == instant:
             self.step()
+
+    def advance_to(self, ticks: int) -> None:
+        """For a moment before the next event."""
+        self.run(until=ticks)
+        self.now_s = ticks / TICKS_PER_S

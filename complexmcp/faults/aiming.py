@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import cast
 
 from complexmcp.errors import ScenarioError, did_you_mean
-from complexmcp.faults.exchange import Exchange
 from complexmcp.faults.fault import Fault
 from complexmcp.scenario.rule import Rule
 from complexmcp.seeds import draw
@@ -24,13 +24,20 @@ class Aim:
     key: str
     """What its luck is keyed by. Its rate and the other rules play no part in it."""
 
-    def fires(self, seed: int, exchange: Exchange) -> bool:
-        name, fault = exchange.tool.name, self.fault
+    def fires(self, seed: int, name: str, nth: int) -> bool:
+        """Whether that call to that tool sets it off."""
+        fault = self.fault
         if not fault.watches(name, self.tools):
             return False
         if fault.rate is None:
-            return exchange.nth in (fault.calls or ())
-        return draw(seed, self.key, name, exchange.nth) < fault.rate
+            return nth in (fault.calls or ())
+        return draw(seed, self.key, name, nth) < fault.rate
+
+
+@lru_cache(maxsize=8192)
+def set_off(aims: tuple[Aim, ...], seed: int, name: str, nth: int) -> tuple[Aim, ...]:
+    """Every agent on a seed meets the same luck, so it is drawn once."""
+    return tuple(each for each in aims if each.fires(seed, name, nth))
 
 
 def aim(rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str]) -> tuple[Aim, ...]:

@@ -126,7 +126,9 @@ class Spell:
         return self.aim.rank
 
     def set_off_by(self, exchange: Exchange) -> bool:
-        return not self.fault.per_call or self.aim.fires(self.seed, exchange)
+        return not self.fault.per_call or self.aim.fires(
+            self.seed, exchange.tool.name, exchange.nth
+        )
 
     @property
     def where(self) -> str:

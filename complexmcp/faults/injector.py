@@ -9,7 +9,7 @@ from operator import attrgetter
 import simpy
 
 from complexmcp.clock.sim_clock import Clock
-from complexmcp.faults.aiming import Aim
+from complexmcp.faults.aiming import Aim, set_off
 from complexmcp.faults.exchange import Exchange
 from complexmcp.faults.fault import Appearance, Fault, Spell
 from complexmcp.faults.stakes import Outsiders, Stake
@@ -45,7 +45,7 @@ class Injector:
         self._trace = trace
         self._task_tools = task_tools
         self._waiting = [each for each in aims if each.fault.trigger]
-        self._armed: list[Aim] = []
+        self._armed: tuple[Aim, ...] = ()
         self._stumbles: dict[str, Ailment] = {}
         self._workers: dict[str, simpy.Resource] = {}
         for each in aims:
@@ -64,9 +64,10 @@ class Injector:
         tool = exchange.tool
         strikes = self._set_off(exchange)
         cause = self.health.refusal(tool.server, writes=tool.traits.writes)
-        met = [each for each in self.spells if tool.name in each.tools]
-        met += strikes
-        met.sort(key=lambda each: (not cause or each.ailment is not cause, each.rank))
+        met = strikes
+        if self.spells:
+            met = [each for each in self.spells if tool.name in each.tools] + strikes
+            met.sort(key=lambda each: (not cause or each.ailment is not cause, each.rank))
         exchange.spells = met
         for spell in met:
             if spell.ailment and spell.ailment.state != "degraded" and not cause:
@@ -129,7 +130,7 @@ class Injector:
     def _set_off(self, exchange: Exchange) -> list[Spell]:
         """Begin the lasting spells that this call starts, and return those that hit it alone."""
         strikes = []
-        for aim in [each for each in self._armed if each.fires(self.seed, exchange)]:
+        for aim in set_off(self._armed, self.seed, exchange.tool.name, exchange.nth):
             if not aim.fault.lasts:
                 strikes.append(Spell(aim, self.seed, aim.tools, started_by=exchange))
                 continue
@@ -149,9 +150,12 @@ class Injector:
         if not fault.per_call or fault.remembers:
             self._begin(aim, aim.tools, None)
             return
-        insort(self._armed, aim, key=_by_rank)
+        self._armed = tuple(sorted((*self._armed, aim), key=_by_rank))
         if fault.for_s and not fault.lasts:
-            self.clock.later(fault.for_s, self._armed.remove, aim)
+            self.clock.later(fault.for_s, self._disarm, aim)
+
+    def _disarm(self, aim: Aim) -> None:
+        self._armed = tuple(each for each in self._armed if each is not aim)
 
     def _begin(self, aim: Aim, tools: dict[str, Tool], started_by: Exchange | None) -> None:
         fault = aim.fault

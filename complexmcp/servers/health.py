@@ -44,7 +44,8 @@ class HealthBoard:
     def state(self, server: str) -> State:
         if server not in self._states:
             self._states[server] = "healthy"
-            self._settle(server)
+            if self._ailments:
+                self._settle(server)
         return self._states[server]
 
     def unwell(self) -> list[str]:
@@ -73,7 +74,8 @@ class HealthBoard:
         if new:
             self._ailments.append(new)
         for server in self._states:
-            self._settle(server)
+            if (old and server in old.servers) or (new and server in new.servers):
+                self._settle(server)
 
     def _settle(self, server: str) -> None:
         cause = self.cause(server) if self._ailments else None

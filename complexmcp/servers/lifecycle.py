@@ -15,15 +15,19 @@ S = TypeVar("S", bound=str)
 class Lifecycle(Generic[S]):
     """The moves that a kind of thing may make, each as `verb=(states it leaves, state it enters)`.
 
-    A `Machine` is slow to build and to attach, so one serves every record and holds no state.
+    A `Machine` is slow to build and to attach, so one serves every record and holds no state,
+    and it is asked about each move only once.
     """
 
     def __init__(self, noun: str, /, **moves: tuple[Sequence[S], S]) -> None:
         self.noun = noun
         self.moves: Mapping[str, tuple[Sequence[S], S]] = moves
+        self._known: dict[tuple[str, S], S] = {}
 
     def after(self, verb: str, state: S) -> S:
         """The state that `verb` leads to, or a 409 for the agent if it is not allowed now."""
+        if (verb, state) in self._known:
+            return self._known[verb, state]
         subject = SimpleNamespace(state=state)
         try:
             self._machine.events[verb].trigger(subject)
@@ -32,8 +36,7 @@ class Lifecycle(Generic[S]):
             action = verb.replace("_", " ")
             message = f"Cannot {action} this {self.noun}: it is {state}, and must be {allowed}."
             raise ToolError(409, message) from None
-        entered: S = subject.state
-        return entered
+        return self._known.setdefault((verb, state), subject.state)
 
     @cached_property
     def _machine(self) -> Machine:

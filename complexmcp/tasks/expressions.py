@@ -27,7 +27,12 @@ class Expression:
         self.value: Json = function(*[each.value for each in inputs])
 
     def evaluate(self, replies: Replies) -> Json:
-        return self._function(*[each.evaluate(replies) for each in self.inputs])
+        inputs = self.inputs
+        if len(inputs) == 1:
+            return self._function(inputs[0].evaluate(replies))
+        return (
+            self._function(*[each.evaluate(replies) for each in inputs]) if inputs else self.value
+        )
 
     def sources(self) -> Iterator[Ref]:
         """The parts of replies that it is made from."""
@@ -59,7 +64,7 @@ class Ref(Expression):
         self.in_text = False
 
     def evaluate(self, replies: Replies) -> Json:
-        return super().evaluate(replies) if self.inputs else replies[self.step]
+        return Expression.evaluate(self, replies) if self.inputs else replies[self.step]
 
     def sources(self) -> Iterator[Ref]:
         yield self
