@@ -12,6 +12,7 @@ from complexmcp.cli.report import report
 from complexmcp.cli.regrade import regrade
 from complexmcp.cli.replay import replay
 from complexmcp.cli.run import run
+from complexmcp.cli.serve import serve
 from complexmcp.cli.shrink import hunt, shrink
 from complexmcp.cli.sweep import sweep
 from complexmcp.cli.terminal import printable
@@ -33,6 +34,7 @@ app.command()(replay)
 app.command()(regrade)
 app.command()(shrink)
 app.command()(hunt)
+app.command()(serve)
 app.command()(check)
 app.command("list")(list_things)
 
