@@ -12,15 +12,18 @@ from complexmcp.episode.entrant import Entrant
 from complexmcp.errors import ScenarioError, did_you_mean
 from complexmcp.scenario.section import unknown
 from complexmcp.user_code import load_module
+from complexmcp.wire.command_agent import PREFIX, Command
 
 AgentLike: TypeAlias = str | AgentFactory
 
 
 def resolve_agent(given: AgentLike, label: str | None = None) -> Entrant:
-    """Takes a baseline's name, `file.py:Class`, `module:Class`, or a callable."""
+    """Takes a baseline's name, `file.py:Class`, `module:Class`, `cmd:program`, or a callable."""
     if isinstance(given, str):
         if given in BASELINES:
             return Entrant(label or given, BASELINES[given], given)
+        if given.startswith(PREFIX):
+            return Entrant(label or given, Command.parse(given.removeprefix(PREFIX)), given)
         factory = _load(given)
         return Entrant(label or given.rpartition(":")[2], factory, given)
     if isinstance(given, AgentUnderTest):

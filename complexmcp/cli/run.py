@@ -17,7 +17,7 @@ from complexmcp.trace import Call, End, Event, FaultEvent, HealthEvent, Wait, to
 
 def run(
     scenario: ScenarioArgument,
-    agent: Annotated[str, typer.Option(help="A baseline's name, or file.py:Class.")],
+    agent: Annotated[str, typer.Option(help="A baseline's name, file.py:Class or cmd:PROGRAM.")],
     seed: Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")] = 0,
     tools: Annotated[int | None, typer.Option(help="How many tools are listed.")] = None,
     assignments: SetOption = None,

@@ -22,7 +22,10 @@ from complexmcp.scenario.reading import parse_yaml
 def sweep(
     scenario: ScenarioArgument,
     agents: Annotated[
-        list[str], typer.Option("--agent", help="A baseline's name, or file.py:Class. Repeatable.")
+        list[str],
+        typer.Option(
+            "--agent", help="A baseline's name, file.py:Class or cmd:PROGRAM. Repeatable."
+        ),
     ],
     tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
     seeds: Annotated[str, typer.Option(help="How many (50), or which (0-49 or 3,7).")] = "50",
