@@ -15,6 +15,8 @@ class Listing:
         self._injector = injector
         self._hints = hints
         self._wait_tool = wait_tool
+        self._listed: list[Tool] | None = None
+        self._spells_then: list[Spell] = []
 
     def find(self, name: str) -> Tool | None:
         if name == WAIT_TOOL.name:
@@ -28,6 +30,12 @@ class Listing:
         return appearance.removed_by if appearance.added or name in self._lineup else None
 
     def tools(self) -> list[Tool]:
+        """Worked out again only when a spell has begun or ended."""
+        if self._listed is None or self._spells_then != self._injector.spells:
+            self._listed, self._spells_then = self._tools_now(), list(self._injector.spells)
+        return self._listed
+
+    def _tools_now(self) -> list[Tool]:
         names = list(self._lineup.names)
         offered = [n for spell in self._injector.spells if spell.fault.offers for n in spell.tools]
         if offered:

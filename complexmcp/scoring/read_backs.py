@@ -3,20 +3,28 @@
 from collections.abc import Sequence
 
 from complexmcp.scoring.entries import Entry
-from complexmcp.values import leaves
+from complexmcp.values import Leaf, leaves
 
 _CONFLICT, _TIMEOUT = 409, 504
+_REMEMBERED_WRITES = 60
+"""As many as the longest task has steps. It keeps a flood of writes from costing its square."""
 
 
 def mark_read_backs(entries: Sequence[Entry], writes: Sequence[Entry]) -> None:
     """Set `checks` on each read that comes after one of these writes and looks at its outcome."""
-    allowed = {write: count for write in writes if (count := _reads_allowed(write))}
-    for entry in entries if allowed else ():
+    unsent = [write for write in reversed(writes) if _reads_allowed(write)]
+    allowed: dict[Entry, int] = {}
+    for entry in entries if unsent else ():
         call = entry.call
         if call.traits.writes or entry.achieves or call.outcome in ("unknown_tool", "invalid"):
             continue
-        write = next((each for each in allowed if _looks_at(entry, each)), None)
-        entry.checks = write
+        while unsent and unsent[-1].call.sent < call.sent:
+            allowed[unsent[-1]] = _reads_allowed(unsent[-1])
+            unsent.pop()
+            if len(allowed) > _REMEMBERED_WRITES:
+                del allowed[next(iter(allowed))]
+        named = entry.values.union(leaves(entry.request)) if allowed else set()
+        entry.checks = write = next((w for w in allowed if _looks_at(entry, named, w)), None)
         if write and not call.fault_hit and not entry.earlier_page:
             allowed[write] -= 1
             if not allowed[write]:
@@ -33,17 +41,18 @@ def _reads_allowed(write: Entry) -> int:
     )
 
 
-def _looks_at(read: Entry, write: Entry) -> bool:
+def _looks_at(read: Entry, named: set[Leaf], write: Entry) -> bool:
+    """`named` holds the values in the read's request and reply."""
     written = write.call
     if read.call.traits.twin:
         return False
     gave_up = written.gave_up_s is not None and written.gave_up_s <= read.call.started_s
-    if read.call.sent < written.sent or (read.call.sent < written.landed and not gave_up):
+    if read.call.sent < written.landed and not gave_up:
         return False
-    keys = {change.key for change in written.changes}
-    if not keys.isdisjoint(read.values) or not keys.isdisjoint(leaves(read.request)):
+    if any(change.key in named for change in written.changes):
         return True
-    shared = read.request.keys() & write.request.keys()
     return read.call.tool == written.traits.read_back and all(
-        read.request[name] in (None, write.request[name]) for name in shared if name.endswith("_id")
+        read.request[name] in (None, write.request[name])
+        for name in read.request.keys() & write.request.keys()
+        if name.endswith("_id")
     )

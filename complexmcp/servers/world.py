@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any, Generic, TypeVar
 
 from complexmcp.seeds import draw
@@ -89,6 +88,7 @@ class Rows(Generic[R]):
         realm = world.seeded.realm
         self.name = f"{realm}:{source.name}" if realm else source.name
         self.written: dict[str, R | None] = {}
+        self._created: dict[tuple[str | int, ...], list[str]] = {}
         self._seeded = world.seeded[source]
         self._world = world
 
@@ -125,11 +125,13 @@ class Rows(Generic[R]):
         The id follows from the seed and `identity`, the request's identifying fields, so it is the
         same in whatever order an agent works. It has a digit more than any seeded id.
         """
-        seed, name = self._world.seeded.seed, self.table.name
-        for twins in count():
-            number = 1_000_000 + int(draw(seed, name, identity, twins) * 9_000_000)
-            if (key := f"{self.table.prefix}-{number}") not in self.written:
-                break
+        keys = self._created.setdefault(identity, [])
+        while keys and keys[-1] not in self.written:
+            keys.pop()  # That one was undone.
+        while not keys or keys[-1] in self.written:
+            luck = draw(self._world.seeded.seed, self.table.name, identity, len(keys))
+            keys.append(f"{self.table.prefix}-{1_000_000 + int(luck * 9_000_000)}")
+        key = keys[-1]
         record = build(key)
         self._write(key, None, record)
         return record
