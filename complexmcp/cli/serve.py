@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
@@ -20,6 +21,8 @@ from complexmcp.tasks.catalogue import installed
 
 if TYPE_CHECKING:
     from complexmcp.wire.served_run import ServedEpisode
+
+_LOOPBACK = "127.0.0.1"
 
 
 class Clock(StrEnum):
@@ -46,7 +49,7 @@ def serve(
     http: Annotated[bool, typer.Option("--http", help="Serve over HTTP, not stdio.")] = False,
     host: Annotated[
         str, typer.Option(help="The HTTP address. Off loopback, set COMPLEXMCP_TOKEN.")
-    ] = "127.0.0.1",
+    ] = _LOOPBACK,
     port: Annotated[int, typer.Option(help="The HTTP port. 0 takes a free one.")] = 0,
     max_episodes: Annotated[
         int, typer.Option(min=1, help="How many HTTP episodes may run at once.")
@@ -65,6 +68,8 @@ def serve(
     if directory:
         os.chdir(directory)
     out = out and out.expanduser().absolute()
+    if not http and (port or host != _LOOPBACK):
+        raise ScenarioError("--host and --port need --http")
     if print_config and http:
         raise ScenarioError(
             "--print-config is for stdio, since an HTTP episode's URL is new each time"
@@ -126,14 +131,14 @@ def _stop_on_signals() -> SimpleQueue[object]:
 
 
 def _config(
-    desktop: Desktop, scenario: str, options: dict[str, object], assignments: list[str]
+    desktop: Desktop, scenario: str, options: Mapping[str, object], assignments: list[str]
 ) -> dict[str, object]:
     """A desktop client starts it from any folder, and with a PATH of its own."""
     bundled = scenario in installed().scenarios
     if not bundled and not scenario.lstrip().startswith("{"):
         scenario = str(Path(scenario).expanduser().absolute())
     if assignments or not bundled:
-        options = options | {"directory": Path.cwd()}  # Where its own files and modules are.
+        options = {**options, "directory": Path.cwd()}  # Where its own files and modules are.
     pairs = [*options.items(), *(("set", each) for each in assignments)]
     flags = [
         part for name, value in pairs if value is not None for part in (f"--{name}", str(value))

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import uvicorn
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.subscriptions import ListenHandler
 from mcp.server.transport_security import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -22,8 +23,8 @@ from complexmcp.errors import ScenarioError
 from complexmcp.wire.facade import MAX_MESSAGE_BYTES, Facade
 from complexmcp.wire.http_guard import Guard, in_url, refusal
 
-_MAX_SESSIONS = 256
-"""Of handshake-era clients, at one URL."""
+_MAX_SESSIONS = 2048
+"""Of handshake-era clients, at one URL. Some open a session for each call, and close none."""
 _KEEP_ALIVE_S = 120
 """Longer than clients keep an idle connection, so that none sends on one that we are closing."""
 
@@ -129,6 +130,10 @@ class _Room:
         async with self._sessions.run():
             self._ready.set()
             await self.closing.wait()
+            # A stateless client's stream belongs to no session, and would stay open.
+            listen = self._sessions.app.get_request_handler("subscriptions/listen")
+            if listen and isinstance(listen.handler, ListenHandler):
+                listen.handler.close()
 
     @contextmanager
     def _in_use(self, request: Request) -> Iterator[None]:

@@ -123,6 +123,20 @@ def test_an_idle_episode_is_stored_as_stalled_unless_nobody_wanted_it(tmp_path):
     assert list(cm.load(tmp_path).df.seed) == [1]
 
 
+def test_a_client_that_only_listens_is_idle_and_its_stream_is_closed(tmp_path):
+    async def listen(url):
+        async with (
+            asyncio.timeout(30),
+            Client(url) as client,
+            client.listen(tools_list_changed=True) as changes,
+        ):
+            return [change async for change in changes]
+
+    with serving(tmp_path, idle_s=1.5) as (lobby, _):
+        assert asyncio.run(listen(lobby.offer(0, None))) == []
+        assert list(cm.load(tmp_path).df.ended_by) == ["stalled"]
+
+
 def test_a_bad_request_for_an_episode_names_its_cause(tmp_path):
     wishes = {
         "seed: Field required": {},

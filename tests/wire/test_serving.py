@@ -103,6 +103,7 @@ def test_the_same_calls_get_the_same_faults_and_score_at_every_door(transport, e
     assert replies[-1].structured_content == json.loads(native.calls[-1].text)
     assert (episode.digest, dict(episode.metrics)) == (native.digest, dict(native.metrics))
     assert episode.metrics.success
+    assert cm.replay(episode).digest == episode.digest
 
 
 @pytest.mark.parametrize("era", ERAS)
