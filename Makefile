@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+WITH_NODE := PATH="$(CURDIR)/.interop/node/bin:$$PATH"
+NODE_IS_RECENT := const [a, b] = process.versions.node.split("."); process.exit(+(a * 100 + +b < 2219))
 
-.PHONY: demo test proof lint bench
+.PHONY: demo test interop proof lint bench
 
 demo: .venv/.installed
 	$(BIN)/complexmcp demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --ignore tests/interop
+
+interop: .venv/.installed-dev
+	$(MAKE) --no-print-directory -j 2 .interop/.installed .venv-mcp1/.installed
+	$(WITH_NODE) $(BIN)/pytest -q -n auto tests/interop
 
 proof: .venv/.installed-dev
 	COMPLEXMCP_TASKS=106 COMPLEXMCP_SEEDS=200 $(BIN)/pytest -q -n auto -rP \
@@ -38,4 +44,19 @@ $(BIN)/python:
 .venv-are/.installed:
 	$(PYTHON) -m venv .venv-are
 	.venv-are/bin/python -m pip install --quiet meta-agents-research-environments==1.2.0
+	touch $@
+
+# The conformance suite and MCP Inspector need Node 22.19.
+.interop/.installed: tests/interop/package.json
+	mkdir -p .interop
+	$(WITH_NODE) node -e '$(NODE_IS_RECENT)' \
+		|| micromamba create --quiet --yes --prefix ./.interop/node -c conda-forge nodejs=26.10 \
+		|| { echo "make interop needs Node 22.19 or later, or micromamba to install it" >&2; exit 1; }
+	cp $< .interop/
+	cd .interop && $(WITH_NODE) npm install --ignore-scripts --no-audit --no-fund --no-update-notifier
+	touch $@
+
+.venv-mcp1/.installed:
+	$(PYTHON) -m venv .venv-mcp1
+	.venv-mcp1/bin/python -m pip install --quiet --disable-pip-version-check --no-compile mcp==1.30.0
 	touch $@
