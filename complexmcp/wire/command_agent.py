@@ -50,14 +50,14 @@ class Command:
             raise ScenarioError(f"agent: {PREFIX} needs process groups; on Windows, use WSL")
         try:
             words = shlex.split(line)
-        except ValueError as problem:
-            raise ScenarioError(f"agent: cannot split {line!r}: {str(problem).lower()}") from None
+        except ValueError as error:
+            raise ScenarioError(f"agent: cannot split {line!r}: {str(error).lower()}") from None
         if not words:
             raise ScenarioError(f'agent: {PREFIX} names no program; write "{PREFIX}node agent.mjs"')
         if not (program := shutil.which(words[0])):
-            problem = "is not executable" if Path(words[0]).is_file() else "was not found"
-            if "/" not in words[0]:
-                problem = "was not found on PATH"
+            problem = "was not found on PATH"
+            if "/" in words[0]:
+                problem = "is not executable" if Path(words[0]).exists() else "was not found"
             raise ScenarioError(f'agent: the program "{words[0]}" {problem}')
         names = [program, *words[1:], *(word.partition("=")[2] for word in words[1:])]
         return cls(tuple(words), tuple(filter(None, map(_hash_of_file, names))))
