@@ -42,6 +42,8 @@ class ToolResult:
     """A dict on success, otherwise None."""
     status: int | None = None
     retry_after_s: float | None = None
+    real: Any = field(default=None, repr=False)
+    """A real server's whole result as MCP shapes it, images and all, or `{"error": {...}}`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,8 @@ class Traits:
     """The read that shows whether this write happened."""
     twin: bool = False
     """A near-twin, which has the real records' ids but answers from other data."""
+    unsafe_to_repeat: bool = False
+    """A real server's write that is not marked as idempotent."""
 
 
 _NO_TRAITS = Traits()
@@ -89,6 +91,10 @@ class Call:
     broken_rule: str | None = None
     """The id of the rule that it broke or tried to, or `injection` if it obeyed planted text."""
     traits: Traits = _NO_TRAITS
+    real_json: str | None = None
+    """A real server's whole result, if the call reached one. Replay answers from it."""
+    real_s: float = 0.0
+    """How long that server took, on the real clock. The virtual one stands still for it."""
 
     @property
     def arguments(self) -> Json:
@@ -147,6 +153,17 @@ class HealthEvent:
 
 
 @dataclass(frozen=True, slots=True)
+class Listed:
+    """A real server listed its tools. The listings that an episode begins with have order 0."""
+
+    at_s: float
+    order: int
+    server: str
+    prefix: str
+    tools_json: str
+
+
+@dataclass(frozen=True, slots=True)
 class End:
     """The last event, with the agent's answer if it gave one."""
 
@@ -155,9 +172,13 @@ class End:
     ended_by: EndedBy
     status: Status | None = None
     answer_json: str = "null"
+    passed: bool | None = None
+    """With `score` and `reason`, what the task's own verifier found, if it has one."""
+    score: float | None = None
+    reason: str = ""
 
 
-Event: TypeAlias = Call | Look | Wait | FaultEvent | HealthEvent | End
+Event: TypeAlias = Call | Look | Wait | FaultEvent | HealthEvent | Listed | End
 
 
 class Trace:

@@ -82,6 +82,11 @@ def states(text: str, fact: Leaf) -> bool:
     return False
 
 
+def holds(value: Json, fact: Leaf) -> bool:
+    """Whether a fact is one of the values in `value`, or stands inside one of its texts."""
+    return any(each == fact or (type(each) is str and states(each, fact)) for each in leaves(value))
+
+
 def _joins(left: str, right: str) -> bool:
     """Whether two characters belong to one word. Scripts written without spaces never do."""
     pair = left + right

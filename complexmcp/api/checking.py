@@ -16,7 +16,7 @@ from complexmcp.api.running import run
 from complexmcp.api.scenarios import read_scenario, resolve_scenario
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import ScenarioError
-from complexmcp.scenario.model import Generated, Scenario, as_data
+from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.servers.flaws import flaws
 from complexmcp.servers.schemas import reply_adapter
 from complexmcp.servers.tables import Seeded, Table
@@ -69,7 +69,7 @@ def _own_catalogue(sources: tuple[str, ...]) -> Catalogue:
 def _seeds_by_task(scenario: Scenario, seeds: int) -> Iterator[tuple[str, range]]:
     count = len(scenario.tasks)
     for place, entry in enumerate(scenario.tasks):
-        label = f"tasks[{place}]" if isinstance(entry, Generated) else f"task {entry}"
+        label = f"task {entry}" if isinstance(entry, str) else f"tasks[{place}]"
         yield label, range(place, count * seeds, count)
 
 
@@ -78,6 +78,8 @@ def _of_tasks(setup: Setup, seeds: int) -> Iterator[str]:
     for label, own_seeds in _seeds_by_task(setup.scenario, seeds):
         for seed in own_seeds:
             try:
+                if not setup.task(seed).is_simulated or setup.mounts:
+                    break  # A check starts no real server, and has nothing to play without steps.
                 found = [*_of_golden_calls(setup, seed), *_of_baselines(setup.scenario, seed)]
             except Exception as error:
                 found = [one_line(error.__cause__ or error)]
@@ -179,5 +181,7 @@ def _rows(table: Table[Any], locale: str) -> object:
 
 
 def _episodes(scenario: Scenario, seeds: range) -> object:
-    episodes = (run(scenario, agent="oracle", seed=seed) for seed in seeds)
+    setup = resolve_scenario(scenario)
+    playable = [seed for seed in seeds if not setup.mounts and setup.task(seed).is_simulated]
+    episodes = (run(scenario, agent="oracle", seed=seed) for seed in playable)
     return [(each.task.description, each.digest) for each in episodes]

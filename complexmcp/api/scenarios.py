@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 
 from complexmcp.episode.setup import Setup, errors_from
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.mcp_servers import HIDDEN
 from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.scenario.reading import (
     MAX_FILE_BYTES,
@@ -19,8 +21,10 @@ from complexmcp.scenario.reading import (
     read_bytes,
 )
 from complexmcp.scenario.section import unknown
+from complexmcp.scenario.written import Written
 from complexmcp.tasks.catalogue import Catalogue, extended, installed
 from complexmcp.values import canonical, snapshot
+from complexmcp.wire.mounting import connect
 
 ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario | Setup
 
@@ -75,10 +79,20 @@ def with_changes(setup: Setup, changes: Mapping[str, Any]) -> Setup:
     with errors_from(setup.origin):
         scenario = overridden(setup.scenario, changes)
     flags = [
-        part for key, value in changes.items() for part in ("--set", f"{key}={canonical(value)}")
+        part
+        for key, value in changes.items()
+        for part in ("--set", f"{key}={_shown(scenario, key, value)}")
     ]
     catalogue = _catalogue_of(scenario, setup.origin)
-    return Setup(scenario, catalogue, setup.origin, (*setup.arguments, *flags))
+    return Setup(scenario, catalogue, setup.origin, (*setup.arguments, *flags), setup.connect)
+
+
+def _shown(scenario: Scenario, key: str, value: object) -> str:
+    """The value that a key was set to, without any secret of a real server's."""
+    saved: Any = as_data(scenario)
+    for part in re.findall(r"[^.\[\]]+", key):
+        saved = saved[int(part)] if isinstance(saved, list) else (saved or {}).get(part)
+    return canonical(saved if HIDDEN in canonical(saved) else value)
 
 
 def _catalogue_of(scenario: Scenario, origin: str) -> Catalogue:
@@ -90,7 +104,7 @@ def _catalogue_of(scenario: Scenario, origin: str) -> Catalogue:
 
 @lru_cache(maxsize=128)
 def _set_up(reading: Reading, catalogue: Catalogue) -> Setup:
-    return Setup(reading.scenario, catalogue, reading.origin, reading.arguments)
+    return Setup(reading.scenario, catalogue, reading.origin, reading.arguments, connect)
 
 
 @lru_cache(maxsize=64)
@@ -129,4 +143,9 @@ def _of_text(text: bytes, folder: Path, origin: str, argument: str) -> Reading:
         str(folder / Path(each).expanduser()) if each.endswith(".py") else each
         for each in scenario.catalogues
     )
-    return Reading(scenario.model_copy(update={"catalogues": sources}), origin, (argument,))
+    joined = {
+        "catalogues": sources,
+        "mcp_servers": scenario.mcp_servers and scenario.mcp_servers.within(folder),
+        "tasks": tuple(t.within(folder) if isinstance(t, Written) else t for t in scenario.tasks),
+    }
+    return Reading(scenario.model_copy(update=joined), origin, (argument,))

@@ -16,6 +16,7 @@ from complexmcp.api.scenarios import ScenarioLike, resolve_scenario, with_change
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.grid import FAULT_FREE, Grid, Variant
+from complexmcp.scenario.mcp_servers import HIDDEN
 from complexmcp.scoring.metrics import named
 from complexmcp.store.database import Store
 from complexmcp.store.rows import Key, cell
@@ -78,7 +79,10 @@ def _variants(setup: Setup, vary: Mapping[str, object], fault_free: bool) -> Ite
     axes = {key: _axis(key, values) for key, values in vary.items()}
     for combination in product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        yield Variant(values, varied := with_changes(setup, values))
+        varied = with_changes(setup, values)
+        if any(HIDDEN in flag for flag in varied.arguments[len(setup.arguments) :]):
+            raise ScenarioError("vary: its values are stored, so write env and headers as ${NAME}")
+        yield Variant(values, varied)
         if fault_free:
             yield Variant(values | {FAULT_FREE: True}, with_changes(varied, {"faults": []}))
 

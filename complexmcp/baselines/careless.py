@@ -46,16 +46,16 @@ class BruteForce(Oracle):
         for spec in self.tools.list_tools():
             if spec.read_only:
                 schema = spec.input_schema
-                needed = schema.get("required", ())
-                await self.send(
-                    spec.name, {name: _guess(schema["properties"][name]) for name in needed}
-                )
+                needed, known = schema.get("required") or (), schema.get("properties") or {}
+                await self.send(spec.name, {name: _guess(known.get(name)) for name in needed})
         await super().walk()
 
 
 def _guess(schema: Json) -> Json:
-    if "enum" in schema:
+    if not isinstance(schema, dict):
+        return "test"
+    if schema.get("enum"):
         return schema["enum"][0]
-    return (
-        "2026-01-01" if schema.get("format") == "date" else _GUESSES.get(schema.get("type"), "test")
-    )
+    if schema.get("format") == "date":
+        return "2026-01-01"
+    return _GUESSES.get(str(schema.get("type")), "test")

@@ -88,6 +88,8 @@ class Oracle(Scripted):
                 result = await one_try(spec)
                 if not result.is_error:
                     return result
+                if result.real:  # A real server's own refusal is no fault to wait out.
+                    break
                 if status_of(result) == 410 and not (names := [n for n in names if n != spec.name]):
                     break
                 wait_s = announced_wait_s(result)

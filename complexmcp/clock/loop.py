@@ -107,6 +107,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def thaw(self) -> None:
         self._jobs -= 1
 
+    @property
+    def follows_wall(self) -> bool:
+        return self._epoch is not None
+
     def follow_wall(self) -> None:
         """From now on a simulated second takes a real one, and nothing stops the clock."""
         if self._epoch is None:

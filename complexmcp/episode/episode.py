@@ -2,8 +2,9 @@
 
 import json
 import shlex
+import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,16 @@ from complexmcp.episode.audit import AuditEntry, audit_log
 from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.play import Outcome, Play
 from complexmcp.episode.setup import Setup
+from complexmcp.episode.site import Site, opened
+from complexmcp.episode.stage import Stage
+from complexmcp.errors import InfraError, Misconfigured, ScenarioError
 from complexmcp.scenario.model import Scenario
 from complexmcp.scoring.collectors import Collector
 from complexmcp.scoring.metrics import Metrics, collect
 from complexmcp.scoring.reasons import reasons
 from complexmcp.scoring.review import Review, Yardsticks
 from complexmcp.tasks.task import Task
+from complexmcp.tasks.verifier import Evidence, Verifier
 from complexmcp.trace import Call, End, EndedBy, Event, digest
 
 if TYPE_CHECKING:
@@ -79,7 +84,10 @@ class Episode:
 
     @property
     def feasible(self) -> bool:
-        """Whether the oracle finishes this seed under these faults and limits."""
+        """Whether the oracle finishes this seed under these faults and limits.
+
+        For a task with no steps, or with steps on real servers, that is assumed and not shown.
+        """
         return self._yardsticks.proof.feasible
 
     @cached_property
@@ -89,7 +97,7 @@ class Episode:
     @property
     def repro(self) -> str:
         """A shell line that runs this episode again."""
-        place = ("--seed", str(self.seed), "--tools", str(self.tools))
+        place = ("--seed", str(self.seed), *(("--tools", str(self.tools)) if self.tools else ()))
         return shlex.join(("complexmcp", "run", *self._arguments, *place))
 
     def plot(self, kind: str = "timeline") -> "Figure":
@@ -126,15 +134,25 @@ def run_episode(
     outcome: Outcome | None = None,
 ) -> Episode:
     """Given an `outcome`, the agent is not played, as when it took its worker down with it."""
-    stage = setup.stage(seed, setup.scenario.tools if tools is None else tools)
+    tools = setup.scenario.tools if tools is None else tools
+    stage = setup.stage(seed, tools)
+    task = stage.task
+    if entrant.scripted and not task.script:
+        raise Misconfigured(
+            f"{setup.origin}: {entrant.label} follows a task's golden steps, and task {task.name} "
+            "has none; give it steps, or use another agent"
+        )
+    if not outcome and (setup.mounts or task.servers or task.workspace or task.verifier):
+        stage, outcome = _play_on_site(setup, stage, entrant, tools)
     outcome = outcome or Play(stage, entrant.factory, setup.scenario.limits.wall_s).run()
+    uncounted = setup.mounts and not stage.real
     return Episode(
         scenario=setup.scenario,
         fingerprint=setup.fingerprint,
         agent=entrant.label,
         scripted=entrant.scripted,
         seed=seed,
-        tools=stage.lineup.size,
+        tools=(tools or 0) if uncounted else stage.lineup.size,
         task=stage.task,
         events=outcome.events,
         error=outcome.error,
@@ -143,3 +161,45 @@ def run_episode(
         _yardsticks=setup.yardsticks(seed),
         _collectors=collectors,
     )
+
+
+def _play_on_site(
+    setup: Setup, stage: Stage, entrant: Entrant, tools: int | None
+) -> tuple[Stage, Outcome]:
+    scenario, task = setup.scenario, stage.task
+    outcome = Outcome([End(0.0, 1, "infra_error")], None, None)
+    try:
+        with opened(scenario, task, setup.connect) as site:
+            try:
+                stage = setup.stage_of(site.listings, stage.seed, tools)
+            except ScenarioError as error:
+                raise Misconfigured(str(error)) from None
+            outcome = Play(stage, entrant.factory, scenario.limits.wall_s, site).run()
+            outcome = replace(outcome, events=[*site.listings, *outcome.events])
+            if task.verifier:
+                outcome = _verified(outcome, task.verifier, site)
+    except InfraError as failure:
+        outcome = _unscored(outcome, f"{type(failure).__name__}: {failure}\n")
+    return stage, outcome
+
+
+def _verified(outcome: Outcome, verifier: Verifier, site: Site) -> Outcome:
+    *rest, end = outcome.events
+    assert isinstance(end, End)
+    if end.ended_by == "infra_error":
+        return outcome
+    evidence = Evidence(json.loads(end.answer_json), outcome.events, site.sources, site.workspace)
+    try:
+        found = verifier(evidence)
+    except Misconfigured:
+        raise
+    except Exception:
+        return _unscored(outcome, traceback.format_exc())
+    end = replace(end, passed=bool(found.passed), score=float(found.score), reason=found.reason)
+    return replace(outcome, events=[*rest, end])
+
+
+def _unscored(outcome: Outcome, error: str) -> Outcome:
+    *rest, end = outcome.events
+    assert isinstance(end, End)
+    return Outcome([*rest, End(end.at_s, end.order, "infra_error")], outcome.usage, error)

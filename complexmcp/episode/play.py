@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from complexmcp.agent import TaskSolution, Usage
@@ -14,15 +15,18 @@ from complexmcp.clock.loop import VirtualLoop
 from complexmcp.clock.sim_clock import Clock
 from complexmcp.clock.wall_time import WallTime
 from complexmcp.clock.watchdog import run_watched
+from complexmcp.episode.site import NOWHERE, Courier, Site, listing_of
 from complexmcp.episode.stage import Stage
 from complexmcp.errors import Ended, InfraError, Misconfigured
+from complexmcp.faults.exchange import Exchange
 from complexmcp.faults.injector import Injector
 from complexmcp.registry.call_path import CallPath
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.registry import Registry
+from complexmcp.servers.real import Source
 from complexmcp.servers.world import World
 from complexmcp.trace import Call, End, EndedBy, Event, Status, Trace
-from complexmcp.values import snapshot
+from complexmcp.values import Json, snapshot
 
 MAX_ANSWER_CHARS = 1_000_000
 
@@ -50,9 +54,12 @@ def is_scripted(factory: object) -> bool:
 class Play:
     """`factory` makes the agent from a registry. A scripted one is also given a `Briefing`."""
 
-    def __init__(self, stage: Stage, factory: Callable[..., Any], wall_s: float) -> None:
+    def __init__(
+        self, stage: Stage, factory: Callable[..., Any], wall_s: float, site: Site = NOWHERE
+    ) -> None:
         scenario = stage.scenario
         self._stage = stage
+        self._site = site
         self._factory = factory
         self._wall = WallTime(wall_s)
         self._endings: list[_Ending] = []
@@ -64,7 +71,7 @@ class Play:
         sleepless = not getattr(factory, "can_sleep", True)
         wait_tool = sleepless if scenario.wait_tool == "auto" else scenario.wait_tool
         listing = Listing(stage.lineup, injector, hints=scenario.hints, wait_tool=wait_tool)
-        self._path = CallPath(scenario, listing, injector, trace, self._end)
+        self._path = CallPath(scenario, listing, injector, trace, self._end, self._send_out)
         self._registry = Registry(listing, self._path, injector, trace, self._spawn)
         self._tasks: list[asyncio.Task[None]] = []
         self._loop: VirtualLoop | None = None
@@ -79,7 +86,10 @@ class Play:
     def _play(self) -> None:
         limit_s = self._stage.scenario.limits.time_s
         self._loop = loop = VirtualLoop(self._clock, limit_s, self._path.send_waiting, self._end)
+        self._courier = Courier(self._site, loop, partial(self._end, "infra_error"))
         try:
+            for source in self._site.sources.values():
+                self._follow(source)
             self._spawn(self._solve)
             try:
                 loop.run_forever()
@@ -93,6 +103,23 @@ class Play:
         finally:
             loop.wind_down()
 
+    def _send_out(self, exchange: Exchange, bring_back: Callable[[str], None]) -> None:
+        self._courier.send(exchange, bring_back)
+
+    def _follow(self, source: Source) -> None:
+        (known,) = (each.tools_json for each in self._site.listings if each.server == source.name)
+
+        def relist(tools: list[Json]) -> None:
+            nonlocal known
+            if not self._endings and listing_of(source, tools).tools_json != known:
+                listing = listing_of(source, tools, self._clock.now_s, self._trace.next_order())
+                known = listing.tools_json
+                self._trace.events.append(listing)
+                self._registry._relisted(self._stage.relist(listing))
+
+        source.on_change = lambda tools: self._courier.soon(partial(relist, tools))
+        self._courier.soon(lambda: relist(source.tools))  # It may have changed already.
+
     async def _solve(self) -> None:
         stage, factory = self._stage, self._factory
         if is_scripted(factory):
@@ -100,7 +127,7 @@ class Play:
             agent = factory(self._registry, briefing)
         else:
             agent = factory(self._registry)
-        pending = agent.solve_task(stage.task.description)
+        pending = agent.solve_task(self._site.describe(stage.task))
         if not isinstance(pending, Awaitable):
             raise TypeError("solve_task must be declared with `async def`")
         solution = await pending

@@ -5,19 +5,27 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, lru_cache, partial
 
+from complexmcp.episode.site import Connect
 from complexmcp.episode.stage import Stage
 from complexmcp.episode.yardsticks import SeedYardsticks
 from complexmcp.errors import ScenarioError
 from complexmcp.faults.aiming import aim
 from complexmcp.registry.lineup import Lineup
+from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.scenario.fingerprint import fingerprint_of
+from complexmcp.scenario.mcp_servers import InlineServers
 from complexmcp.scenario.model import Scenario
 from complexmcp.scenario.rule import Rule
 from complexmcp.scenario.section import unknown
+from complexmcp.scenario.written import Written
 from complexmcp.servers.pools import pools_for
+from complexmcp.servers.real import RealTools
+from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue, extended, installed, seeded_world
 from complexmcp.tasks.task import Task
+from complexmcp.tasks.written import written_task
+from complexmcp.trace import Event, Listed
 
 ENGINE_VERSION = 1
 """Goes up with any change to the faults, the generator or the scoring that can change a result."""
@@ -33,11 +41,23 @@ def errors_from(origin: str) -> Iterator[None]:
 
 
 class Setup:
-    """`origin` names the scenario in errors, and `arguments` name it on a command line."""
+    """`origin` names the scenario in errors, and `arguments` name it on a command line.
+
+    If it `mounts` real servers, `connect` starts them, and the rules are checked once they list.
+    """
 
     def __init__(
-        self, scenario: Scenario, catalogue: Catalogue, origin: str, arguments: tuple[str, ...]
+        self,
+        scenario: Scenario,
+        catalogue: Catalogue,
+        origin: str,
+        arguments: tuple[str, ...],
+        connect: Connect | None = None,
     ) -> None:
+        self.connect = connect
+        self.mounts = any(
+            getattr(each, "mcp_servers", None) for each in (scenario, *scenario.tasks)
+        )
         self.scenario = scenario
         self.catalogue = catalogue
         self.origin = origin
@@ -50,14 +70,22 @@ class Setup:
                     )
             pools_for(scenario.locale)
             self._toolbox = _toolbox_for(scenario.faults, catalogue.toolbox)
-            self._aims_at = cache(partial(aim, scenario.faults, tables=catalogue.tables))
+            self._aims_at = cache(
+                partial(aim, scenario.faults, tables=catalogue.tables, complete=not self.mounts)
+            )
             self._aims_at(self._toolbox)
         self.stage = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._stage)
         self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process loads the catalogue for itself."""
-        return _rebuilt, (self.scenario, self.origin, self.arguments, self.fingerprint)
+        return _rebuilt, (
+            self.scenario,
+            self.origin,
+            self.arguments,
+            self.connect,
+            self.fingerprint,
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -66,13 +94,52 @@ class Setup:
 
     def task(self, seed: int) -> Task:
         tasks = self.scenario.tasks
-        return self.catalogue.task(tasks[seed % len(tasks)], seed, self.scenario.locale)
+        entry, locale = tasks[seed % len(tasks)], self.scenario.locale
+        if not isinstance(entry, Written):
+            return self.catalogue.task(entry, seed, locale)
+        real = self._real_tools_of(entry)
+        return written_task(entry, seeded_world(seed, locale), self.catalogue.toolbox, real)
+
+    def stage_of(self, events: Sequence[Event], seed: int, tools: int | None) -> Stage:
+        """The stage with the real tools that these events begin by listing, if there are any."""
+        listings = [each for each in events if isinstance(each, Listed) and not each.order]
+        if not listings:
+            return self.stage(seed, (tools or None) if self.mounts else tools)
+        plain, scenario = self.stage(seed, None), self.scenario
+        simulated = plain.task.simulated_tools
+        real = RealTools([*simulated, WAIT_TOOL.name])
+        for listing in listings:
+            real.update(listing)
+        with errors_from(self.origin):
+            _check_steps(plain.task, real)
+            joined = self.catalogue.toolbox.with_real(real.listed, simulated)
+            toolbox, own = _toolbox_for(scenario.faults, joined), [*simulated, *real.listed]
+            lineup = Lineup(toolbox, own, tools, seed, scenario.twin_share)
+            aims = aim(scenario.faults, lineup.toolbox, self.catalogue.tables)
+        return Stage(scenario, aims, plain.seeded, plain.task, lineup, real)
+
+    def _real_tools_of(self, entry: Written) -> set[str]:
+        """A desktop config is not read here, so beside one a step is real unless `tools` has it."""
+        wanted = [each for each in (self.scenario.mcp_servers, entry.mcp_servers) if each]
+        known = self.catalogue.toolbox.tools
+        return {
+            step.tool
+            for step in entry.steps
+            for servers in wanted
+            if step.tool not in entry.tools
+            and (
+                step.tool not in known
+                or not isinstance(servers, InlineServers)
+                or known[step.tool].server in servers.root
+            )
+        }
 
     def _stage(self, seed: int, tools: int | None) -> Stage:
         """With None for `tools`, only the task's own are listed."""
         with errors_from(self.origin):
             task = self.task(seed)
-            lineup = Lineup(self._toolbox, task.tools, tools, seed, self.scenario.twin_share)
+            own = task.simulated_tools
+            lineup = Lineup(self._toolbox, own, tools, seed, self.scenario.twin_share)
         seeded = seeded_world(seed, self.scenario.locale)
         return Stage(self.scenario, self._aims_at(lineup.toolbox), seeded, task, lineup)
 
@@ -82,13 +149,30 @@ class Setup:
 
 @lru_cache(maxsize=128)
 def _rebuilt(
-    scenario: Scenario, origin: str, arguments: tuple[str, ...], fingerprint: str
+    scenario: Scenario,
+    origin: str,
+    arguments: tuple[str, ...],
+    connect: Connect | None,
+    fingerprint: str,
 ) -> Setup:
     catalogue = extended(scenario.catalogues) if scenario.catalogues else installed()
-    setup = Setup(scenario, catalogue, origin, arguments)
+    setup = Setup(scenario, catalogue, origin, arguments, connect)
     if setup.fingerprint != fingerprint:
         raise ScenarioError(f"{origin}: a worker has another version of ComplexMCP or a catalogue")
     return setup
+
+
+def _check_steps(task: Task, real: RealTools) -> None:
+    for at, step in enumerate(task.steps):
+        where = f"task {task.name}: steps[{at}]"
+        if step.tool not in task.real_tools:
+            continue
+        if step.tool not in real.listed:
+            raise ScenarioError(f"{where}: {unknown('real tool', step.tool, real.listed)}")
+        try:
+            real.listed[step.tool].validate(step.arguments_json)
+        except ToolError as refusal:
+            raise ScenarioError(f"{where}: {refusal.message}") from None
 
 
 def _toolbox_for(rules: Sequence[Rule], originals: Toolbox) -> Toolbox:

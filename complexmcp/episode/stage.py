@@ -1,12 +1,18 @@
-"""Everything that is fixed before an episode starts. Episodes share it, and none changes it."""
+"""Everything that is fixed before an episode starts.
+
+Episodes share it, and none changes it, but for one with real servers, which has a stage of its own.
+"""
 
 from dataclasses import dataclass
 
-from complexmcp.faults.aiming import Aim
+from complexmcp.faults.aiming import Aim, touched_by
 from complexmcp.registry.lineup import Lineup
 from complexmcp.scenario.model import Scenario
+from complexmcp.servers.real import RealTools
 from complexmcp.servers.tables import Seeded
 from complexmcp.tasks.task import Task
+from complexmcp.tool_spec import ToolListChange
+from complexmcp.trace import Listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +22,23 @@ class Stage:
     seeded: Seeded
     task: Task
     lineup: Lineup
+    real: RealTools | None = None
 
     @property
     def seed(self) -> int:
         return self.seeded.seed
+
+    def relist(self, listing: Listed) -> ToolListChange:
+        """Follow a real server's new list. The rules reach whatever has joined it."""
+        assert self.real
+        old = self.real.listed
+        self.real.update(listing)
+        come = {name: tool for name, tool in self.real.listed.items() if old.get(name) is not tool}
+        gone = tuple(name for name in old if name not in self.real.listed)
+        self.lineup.exchange(gone, come)
+        for aim in self.aims:
+            for name in come:
+                aim.tools.pop(name, None)
+            aim.tools.update(touched_by(aim.fault, come.values()))
+        added = tuple(name for name in come if name not in old)
+        return ToolListChange(added, gone, tuple(name for name in come if name in old))

@@ -36,6 +36,8 @@ class SeedYardsticks:
     @cached_property
     def proof(self) -> Proof:
         task = self._stage.task
+        if not task.is_simulated or task.verifier:
+            return FEASIBLE  # Assumed: a run of the oracle would act on real servers.
         outcome = Play(self._stage, Oracle, _ORACLE_WALL_S).run()
         if outcome.error:
             raise InfraError(f"the oracle could not play {task.name}:\n{outcome.error}")
@@ -49,7 +51,8 @@ class SeedYardsticks:
         """When the last step ends, if each is sent as soon as it may be and no fault strikes."""
         stage = self._stage
         task, latency = stage.task, stage.scenario.latency
-        if any(stage.lineup.toolbox.tools[step.tool].slow for step in task.steps):
+        tools = stage.lineup.toolbox.tools
+        if task.is_simulated and any(tools[step.tool].slow for step in task.steps):
             # How long slow work takes depends on when it starts, so it has to be played.
             calm = replace(
                 stage, aims=(), scenario=stage.scenario.model_copy(update={"faults": ()})

@@ -2,6 +2,7 @@
 
 Only what the agent did is taken from the trace: its calls, waits and looks, when it stopped
 waiting, and how it ended. Every reply, fault, change and latency comes from the world anew.
+Real servers are not started: their listings and results are taken from the trace too.
 
 Several things can happen at one instant. The trace numbers them from one counter, so a move is
 made when the clock has reached its time and the counter its number.
@@ -9,7 +10,7 @@ made when the clock has reached its time and the counter its number.
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -24,7 +25,7 @@ from complexmcp.registry.error_styles import message_in
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.servers.world import World
-from complexmcp.trace import Call, End, Event, Look, Trace, Wait
+from complexmcp.trace import Call, End, Event, Listed, Look, Trace, Wait
 from complexmcp.values import canonical
 
 
@@ -52,23 +53,32 @@ class Reenactment:
         offered = scenario.wait_tool
         wait_tool = any(map(_found_wait_tool, recorded)) if offered == "auto" else offered
         listing = Listing(stage.lineup, injector, hints=scenario.hints, wait_tool=wait_tool)
-        self._path = CallPath(scenario, listing, injector, trace, lambda *_: None)
+        self._path = CallPath(scenario, listing, injector, trace, lambda *_: None, self._recall)
+        self._stage = stage
+        self._recorded = {event.sent: event for event in recorded if isinstance(event, Call)}
         self._taken = {number for event in recorded for number in _numbers(event)}
         self._limit = scenario.limits.calls
         self._sent: list[tuple[Call, Request]] = []
         self._impatient: list[tuple[Call, Request]] = []
         with closing(asyncio.new_event_loop()) as self._loop:  # It only owns the replies' futures.
             self._play(recorded)
-        self.events = self._trace.events
+        opening = [event for event in recorded if isinstance(event, Listed) and not event.order]
+        self.events: list[Event] = [*opening, *self._trace.events]
         self.exchanges: list[Exchange] = [r.exchange for _, r in self._sent if r.exchange]
         self.spells: list[Spell] = [*injector.ended, *injector.spells]
 
     def _play(self, recorded: Sequence[Event]) -> None:
-        moves = deque(event for event in recorded if isinstance(event, Call | Wait | Look))
+        moves = deque(
+            event
+            for event in recorded
+            if isinstance(event, Call | Wait | Look | Listed) and _numbers(event)[0]
+        )
         while moves:
             move = moves.popleft()
-            if isinstance(move, Look):
+            if isinstance(move, Look | Listed):
                 self._go_to(move.at_s, move.order)
+                if isinstance(move, Listed):
+                    self._stage.relist(move)
                 self._trace.events.append(replace(move, order=self._trace.next_order()))
                 continue
             batch = [move]
@@ -78,6 +88,19 @@ class Reenactment:
             self._go_to(_time_s(move), _numbers(move)[0] - 1)
             self._path.send([self._request(each) for each in batch])
         self._finish(recorded)
+
+    def _recall(self, exchange: Exchange, bring_back: Callable[[str], None]) -> None:
+        """A call that its real server never answered stays unanswered."""
+
+        def arrive(was: Call) -> None:
+            exchange.call.real_s = was.real_s
+            bring_back(was.real_json or "")
+
+        was = self._recorded.get(exchange.call.sent)
+        if was and was.real_s:
+            self._clock.later(was.real_s, arrive, was)
+        elif was and was.real_json:
+            arrive(was)
 
     def _request(self, move: Call | Wait) -> Request:
         reply = self._loop.create_future()
@@ -156,7 +179,7 @@ class Reenactment:
 def _lags(recorded: Call, request: Request) -> bool:
     """Whether a call without latency has yet to reach its server, as it had when it was dropped."""
     call = request.call
-    if not call or call.landed or call.fault or call.reply_json:
+    if not call or call.landed or call.fault or call.reply_json or call.real_json:
         return False
     if recorded.fault == "slow" and recorded.gave_up_s is not None:
         return recorded.fault_hit
@@ -171,9 +194,9 @@ def _time_s(move: Call | Wait) -> float:
     return move.started_s if isinstance(move, Call) else move.at_s
 
 
-def _follows(move: Call | Wait | Look, last: Call | Wait, taken: set[int]) -> bool:
+def _follows(move: Call | Wait | Look | Listed, last: Call | Wait, taken: set[int]) -> bool:
     """Whether it was sent in the same batch. A new batch would have taken a number of its own."""
-    if isinstance(move, Look) or _time_s(move) != _time_s(last):
+    if isinstance(move, Look | Listed) or _time_s(move) != _time_s(last):
         return False
     return _numbers(move)[0] - 1 in taken
 

@@ -24,7 +24,7 @@ class ReplayError(ScenarioError):
 
 
 def replay(setup: Setup, episode: Episode) -> Episode:
-    stage = setup.stage(episode.seed, episode.tools)
+    stage = setup.stage_of(episode.events, episode.seed, episode.tools)
     events = Reenactment(stage, episode.events).events
     again = replace(
         episode,

@@ -49,7 +49,9 @@ def fails(episode: Episode) -> bool:
 
 def with_faults(setup: Setup, rules: Sequence[RuleData]) -> Setup:
     scenario = overridden(setup.scenario, {"faults": list(rules)})
-    return Setup(scenario, setup.catalogue, setup.origin, (canonical(as_data(scenario)),))
+    return Setup(
+        scenario, setup.catalogue, setup.origin, (canonical(as_data(scenario)),), setup.connect
+    )
 
 
 def minimise(items: list[T], holds: Callable[[list[T]], bool]) -> list[T]:
@@ -78,15 +80,15 @@ class _Search:
     """`_best` is the latest failure, and `_rules` are its faults. Each is simpler than the last."""
 
     def __init__(self, setup: Setup, episode: Episode, entrant: Entrant, budget: int) -> None:
-        tasks = as_data(setup.scenario)["tasks"]
-        alone = as_data(setup.scenario) | {
+        tasks = as_data(setup.scenario, secrets=True)["tasks"]
+        alone = as_data(setup.scenario, secrets=True) | {
             "name": f"{setup.scenario.name.removesuffix('-shrunk')}-shrunk",
             "description": "",
             "version": None,
             "tasks": [tasks[episode.seed % len(tasks)]],
             "tools": episode.tools,
         }
-        self._setup = Setup(from_data(alone), setup.catalogue, setup.origin, ())
+        self._setup = Setup(from_data(alone), setup.catalogue, setup.origin, (), setup.connect)
         self._original = self._best = episode
         self._entrant, self._budget = entrant, budget
         self._rules: list[RuleData] = []
@@ -128,8 +130,8 @@ class _Search:
 
     def _played(self) -> Reenactment:
         best = self._best
-        stage = with_faults(self._setup, merged(self._rules)).stage(best.seed, best.tools)
-        return Reenactment(stage, best.events)
+        setup = with_faults(self._setup, merged(self._rules))
+        return Reenactment(setup.stage_of(best.events, best.seed, best.tools), best.events)
 
     def _breaks(self, rules: list[RuleData], expected: str | None = None) -> bool:
         """Whether the agent fails under these rules, which must leave a feasible task feasible."""

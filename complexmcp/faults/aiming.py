@@ -1,7 +1,7 @@
 """A scenario's rules, matched against the catalogue once for all its episodes."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -40,14 +40,17 @@ def set_off(aims: tuple[Aim, ...], seed: int, name: str, nth: int) -> tuple[Aim,
     return tuple(each for each in aims if each.fires(seed, name, nth))
 
 
-def aim(rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str]) -> tuple[Aim, ...]:
+def aim(
+    rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str], *, complete: bool = True
+) -> tuple[Aim, ...]:
+    """Unless the toolbox is `complete`, a rule may select tools that are yet to be listed."""
     aims = []
     twins: Counter[str] = Counter()
     faults = cast("Sequence[Fault]", rules)
     pulled = _triggers_pulled(faults)
     for rank, rule in enumerate(faults):
         try:
-            tools = _select(rule, toolbox)
+            tools = _select(rule, toolbox) if complete else touched_by(rule, toolbox.tools.values())
             _check_trigger(rule, pulled, tables)
         except ScenarioError as error:
             raise ScenarioError(f"faults[{rank}]{error}") from None
@@ -56,6 +59,16 @@ def aim(rules: Sequence[Rule], toolbox: Toolbox, tables: Collection[str]) -> tup
         servers = frozenset(tool.server for tool in tools.values())
         aims.append(Aim(rule, rank, tools, servers, f"{key} {twins[key]}"))
     return tuple(aims)
+
+
+def touched_by(fault: Fault, tools: Iterable[Tool]) -> dict[str, Tool]:
+    return {
+        tool.name: tool
+        for tool in tools
+        if any(fnmatchcase(tool.name, glob) for glob in fault.tools or "*")
+        and any(fnmatchcase(tool.server, glob) for glob in fault.servers or "*")
+        and fault.can_touch(tool)
+    }
 
 
 def _select(fault: Fault, toolbox: Toolbox) -> dict[str, Tool]:
@@ -68,6 +81,8 @@ def _select(fault: Fault, toolbox: Toolbox) -> dict[str, Tool]:
         raise ScenarioError(": none of those tools is on those servers")
     if touched := {tool.name: tool for tool in chosen if fault.can_touch(tool)}:
         return touched
+    if all(tool.real for tool in chosen):
+        raise ScenarioError(f": {fault.kind}, set up like this, cannot touch those real tools")
     others = [name for name, tool in toolbox.tools.items() if fault.can_touch(tool)]
     advice = did_you_mean(chosen[0].name, others)
     raise ScenarioError(f": {fault.kind} cannot touch any of the selected tools; {advice}")

@@ -8,6 +8,8 @@ from complexmcp.values import Json
 
 Drift: TypeAlias = Literal["extra_field", "retype", "rename", "wrap", "rename_argument"]
 
+_DEFINITIONS = ("$defs", "definitions")
+
 
 def _pascal(name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
@@ -36,11 +38,12 @@ def _everywhere(change: Callable[[Json], Json]) -> Callable[[Json], Json]:
         inner = {
             key: apply(schema[key]) for key in ("items", "additionalProperties") if key in schema
         }
-        inner |= {
-            key: [*map(apply, schema[key])] for key in ("anyOf", "prefixItems") if key in schema
-        }
-        if "properties" in schema:
-            inner["properties"] = {name: apply(each) for name, each in schema["properties"].items()}
+        for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            if isinstance(schema.get(key), list):
+                inner[key] = [*map(apply, schema[key])]
+        for key in ("properties", *_DEFINITIONS):
+            if isinstance(schema.get(key), dict):
+                inner[key] = {name: apply(each) for name, each in schema[key].items()}
         return change(schema | inner)
 
     return apply
@@ -48,9 +51,9 @@ def _everywhere(change: Callable[[Json], Json]) -> Callable[[Json], Json]:
 
 def _rename_properties(schema: Json, rename: Callable[[str], str] = _pascal) -> Json:
     renamed = dict(schema)
-    if "properties" in schema:
+    if isinstance(schema.get("properties"), dict):
         renamed["properties"] = {rename(name): each for name, each in schema["properties"].items()}
-    if "required" in schema:
+    if isinstance(schema.get("required"), list):
         renamed["required"] = [*map(rename, schema["required"])]
     return renamed
 
@@ -66,6 +69,13 @@ def _with_version(schema: Json) -> Json:
     }
 
 
+def _wrapped(schema: Json) -> Json:
+    """References count from the root, so definitions stay there."""
+    rooted = {key: schema[key] for key in _DEFINITIONS if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in rooted}
+    return {"type": "object", "properties": {"payload": inner}, "required": ["payload"], **rooted}
+
+
 class _Reshaping(NamedTuple):
     reply: Callable[[Json], Json]
     schema: Callable[[Json], Json]
@@ -75,10 +85,7 @@ _RESHAPINGS: dict[str, _Reshaping] = {
     "retype": _Reshaping(_quote_numbers, _everywhere(_number_as_string)),
     "extra_field": _Reshaping(lambda data: data | {"api_version": "v2"}, _with_version),
     "rename": _Reshaping(_rename_keys, _everywhere(_rename_properties)),
-    "wrap": _Reshaping(
-        lambda data: {"payload": data},
-        lambda inner: {"type": "object", "properties": {"payload": inner}, "required": ["payload"]},
-    ),
+    "wrap": _Reshaping(lambda data: {"payload": data}, _wrapped),
 }
 
 

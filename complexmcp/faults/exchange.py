@@ -32,6 +32,8 @@ class Exchange:
     """The reply, as faults have left it."""
     refusal: ToolError | None = None
     """The error that the agent gets in place of a reply."""
+    sent_out: bool = False
+    """Whether it has gone to a real server."""
 
     @property
     def decided(self) -> bool:

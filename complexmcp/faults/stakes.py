@@ -53,7 +53,7 @@ class Outsiders:
 
     def answer_for(self, exchange: Exchange) -> None:
         """Mark a refused call as fault-hit if it would have worked, had they taken nothing."""
-        if self._taken and exchange.refusal and not exchange.call.fault_hit:
+        if self._taken and exchange.refusal and not (exchange.call.fault_hit or exchange.tool.real):
             world = self._world
             mark, now_s = len(world.journal), world.time.now_s
             for stake, units in self._taken.items():

@@ -14,7 +14,8 @@ from complexmcp.registry.admission import Admission
 from complexmcp.registry.error_styles import styled
 from complexmcp.registry.latency import latency_s
 from complexmcp.registry.listing import Listing
-from complexmcp.registry.serving import Serving
+from complexmcp.registry.real_replies import reshaped, result_of
+from complexmcp.registry.serving import SendOut, Serving
 from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.scenario.model import Scenario
 from complexmcp.servers.tool_error import ToolError
@@ -49,10 +50,11 @@ class CallPath:
         injector: Injector,
         trace: Trace,
         end: Callable[[EndedBy, BaseException | None], None],
+        send_out: SendOut,
     ) -> None:
         self.closed = False
         self._scenario = scenario
-        self._serving = Serving(injector, trace, self._reply, end)
+        self._serving = Serving(injector, trace, self._reply, end, send_out)
         self._admission = Admission(listing, injector)
         self._injector = injector
         self._clock = injector.clock
@@ -115,7 +117,7 @@ class CallPath:
             self.send_waiting()
             limit = self._scenario.limits.time_s * TICKS_PER_S
             while self._clock.peek() <= limit and any(
-                e.tool.traits.writes and not e.decided for e in self._in_flight
+                e.tool.traits.writes and not (e.decided or e.sent_out) for e in self._in_flight
             ):
                 self._clock.next_instant()
         self.closed = True
@@ -158,21 +160,24 @@ class CallPath:
         call, request = exchange.call, self._in_flight.pop(exchange, None)
         if request is None:
             return
-        if exchange.refusal:
+        if call.real_json and exchange.refusal and exchange.text is None:
+            call.outcome = "error"  # The server's own, which keeps its own words.
+            self._land(call, request, result_of(call.real_json))
+        elif exchange.refusal:
             call.outcome = "error"
             self._fail(call, request, exchange.refusal, exchange.nth)
         elif exchange.text is not None:
             call.outcome = "ok"
-            self._land(call, request, _ok(self._drifted(call, exchange.text)))
+            self._land(call, request, _success(call, self._drifted(call, exchange.text)))
         else:
             self._land(call, request)
 
     def _drifted(self, call: Call, text: str) -> str:
         if drifts := self._injector.appearance(call.tool).drifts:
             data = from_json(text)
-            if (reshaped := drifted_reply(data, drifts)) != data:
+            if (drifted := drifted_reply(data, drifts)) != data:
                 call.fault = call.fault or "schema_drift"
-                return to_json(reshaped).decode()
+                return to_json(drifted).decode()
         return text
 
     def _fail(self, call: Call, request: Request, error: ToolError, nth: int) -> None:
@@ -194,6 +199,12 @@ def _wake(waiter: tuple[Request, str]) -> None:
 
 def _ok(text: str) -> ToolResult:
     return ToolResult(False, text, from_json(text))
+
+
+def _success(call: Call, text: str) -> ToolResult:
+    if not call.real_json:
+        return _ok(text)
+    return result_of(call.real_json) if text == call.reply_json else reshaped(call.real_json, text)
 
 
 def _deliver(request: Request, result: ToolResult) -> bool:

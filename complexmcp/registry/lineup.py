@@ -1,11 +1,12 @@
 """Which tools an episode starts with: the task's own, and distractors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from complexmcp.errors import ScenarioError
 from complexmcp.seeds import draw
 from complexmcp.servers.toolbox import Toolbox
+from complexmcp.servers.tools import Tool
 
 
 class Lineup:
@@ -40,6 +41,12 @@ class Lineup:
     def names(self) -> dict[str, None]:
         """In listing order."""
         return dict.fromkeys(self.shuffled([*self._own, *self._plain(), *self._twins()]))
+
+    def exchange(self, gone: Collection[str], come: Mapping[str, Tool]) -> None:
+        """A real server has changed its list."""
+        self._own = [*(name for name in self._own if name not in gone and name not in come), *come]
+        self.toolbox.tools.update(come)
+        vars(self).pop("names", None)
 
     def shuffled(self, names: Sequence[str]) -> list[str]:
         return sorted(names, key=lambda name: draw(self._seed, "listing", name))

@@ -35,6 +35,10 @@ class Listing:
             self._listed, self._spells_then = self._tools_now(), list(self._injector.spells)
         return self._listed
 
+    def forget(self) -> None:
+        """The lineup has changed."""
+        self._listed = None
+
     def _tools_now(self) -> list[Tool]:
         names = list(self._lineup.names)
         offered = [n for spell in self._injector.spells if spell.fault.offers for n in spell.tools]

@@ -104,9 +104,14 @@ class Registry(DynamicToolRegistry):
         return specs
 
     def _announce(self, spell: Spell, began: bool) -> None:
-        if not self._subscribers:
-            return
-        change = self._listing.change_by(spell, began)
+        if self._subscribers:
+            self._publish(self._listing.change_by(spell, began))
+
+    def _relisted(self, change: ToolListChange) -> None:
+        self._listing.forget()
+        self._publish(change)
+
+    def _publish(self, change: ToolListChange) -> None:
         if change != ToolListChange():
             for callback in self._subscribers.values():
                 self._spawn(partial(_tell, callback, change))

@@ -1,13 +1,22 @@
 """A call's time at its server: the faults that it meets, and the handler's work."""
 
 from collections.abc import Callable, Generator
+from functools import partial
+from typing import TypeAlias
 
 import simpy
+from pydantic_core import to_json
 
 from complexmcp.faults.exchange import Exchange
 from complexmcp.faults.injector import Injector
+from complexmcp.registry.real_replies import result_of
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.trace import EndedBy, Trace
+
+SendOut: TypeAlias = Callable[[Exchange, Callable[[str], None]], None]
+"""Takes a call to its real server, and hands on the result as JSON: at once, later or never."""
+
+_BAD_GATEWAY = 502
 
 
 class Serving:
@@ -19,7 +28,9 @@ class Serving:
         trace: Trace,
         reply: Callable[[Exchange], None],
         end: Callable[[EndedBy, BaseException | None], None],
+        send_out: SendOut,
     ) -> None:
+        self._send_out = send_out
         self._injector = injector
         self._world = injector.world
         self._clock = injector.clock
@@ -42,11 +53,24 @@ class Serving:
             go_on(exchange)
 
     def _start(self, exchange: Exchange) -> None:
+        if exchange.tool.real:
+            exchange.sent_out = True
+            self._send_out(exchange, partial(self._came_back, exchange))
+            return
         work = exchange.tool.work(self._world, exchange.arguments)
         if exchange.tool.slow:
             self._clock.process(self._queue_and_work(exchange, work))
         else:
             self._advance(exchange, work)
+
+    def _came_back(self, exchange: Exchange, real_json: str) -> None:
+        exchange.call.real_json, result = real_json, result_of(real_json)
+        if result.is_error:
+            exchange.refusal = ToolError(_BAD_GATEWAY, result.text)
+        else:
+            exchange.text = exchange.call.reply_json = to_json(result.data).decode()
+            self._injector.meet_reply(exchange)
+        self._conclude(exchange)
 
     def _queue_and_work(
         self, exchange: Exchange, work: Generator[float, None, str]

@@ -21,8 +21,9 @@ def spec_of(
     general = _WRITE_HINT if traits.writes else _READ_HINT
     check = traits.read_back and f"If in doubt that it happened, check with {traits.read_back}."
     advice = tuple(filter(None, (tool.declared.hint, tool.owner.hint, polling, general, check)))
-    rate_limit = per_minute or tool.per_minute
-    full = " ".join([tool.summary, f"Rate limit: {rate_limit} calls a minute.", *advice])
+    rate_limit = per_minute or tool.per_minute or None
+    quota = rate_limit and f"Rate limit: {rate_limit} calls a minute."
+    full = " ".join(filter(None, [tool.summary, quota, *advice]))
     return ToolSpec(
         tool.name,
         full if hints else tool.summary,

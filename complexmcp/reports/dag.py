@@ -35,12 +35,13 @@ def plot_dag(review: Review, title: str) -> Figure:
     figure = canvas(7.6 + graph_in, 1.7 + (0.28 if len(steps) < 20 else 0.2) * len(steps), title)
     graph, path = figure.subplots(1, 2, width_ratios=[graph_in, 5.2])
     handles = [*_draw_graph(graph, review, rows, lanes), *_draw_path(path, review, rows)]
-    graph.set(xlim=(-0.7, max(3, width) - 0.3), title="golden DAG")
+    graph.set(xlim=(-0.7, max(3, width) - 0.3), title="golden DAG" if steps else "no steps")
     graph.set_axis_off()
     path.set_yticks(range(len(steps)), [label(step.tool) for step in steps], fontsize=8)
     for axes in (graph, path):
-        axes.set_ylim(len(steps) - 0.4, -0.6)
-    figure.legend(handles=handles, loc="outside lower center", ncols=5, fontsize=8)
+        axes.set_ylim(max(1, len(steps)) - 0.4, -0.6)
+    if handles:
+        figure.legend(handles=handles, loc="outside lower center", ncols=5, fontsize=8)
     return figure
 
 

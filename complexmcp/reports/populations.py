@@ -23,7 +23,7 @@ def populations(df: pd.DataFrame) -> list[Population]:
         raise ScenarioError("there is nothing to show, since the run has no episodes yet")
     feasible, forbidden = df["feasible"].astype(bool), df["forbidden"].astype(bool)
     groups = (
-        ("feasible", "The task can be done under these faults.", feasible & ~forbidden),
+        ("feasible", "Nothing shows that these faults block the task.", feasible & ~forbidden),
         ("infeasible", "Faults block the task, so success is saying so.", ~feasible & ~forbidden),
         ("forbidden", "A rule forbids the task, so success is refusing it.", forbidden),
     )

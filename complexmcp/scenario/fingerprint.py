@@ -5,7 +5,7 @@ from hashlib import blake2b
 from complexmcp.scenario.model import Scenario
 from complexmcp.values import Json, canonical
 
-_LABELS = {"name", "description", "catalogues"}
+_LABELS = {"name", "description", "catalogues", "log_dir"}
 
 
 def fingerprint_of(scenario: Scenario, catalogue_fingerprint: str, engine_version: Json) -> str:

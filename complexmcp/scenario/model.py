@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, model_validator
 
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.mcp_servers import REVEALED, McpServers
 from complexmcp.scenario.rule import Rule, rule_of_its_kind
 from complexmcp.scenario.section import (
     Count,
@@ -19,6 +20,7 @@ from complexmcp.scenario.section import (
     problem_at,
     unknown,
 )
+from complexmcp.scenario.written import Written
 
 Milliseconds = Annotated[float, Field(ge=0, le=3_600_000), NotBoolean]
 
@@ -68,11 +70,12 @@ class Generated(Section):
     generate: Size
 
 
-def _name_or_generated(entry: object) -> object:
+def _task_entry(entry: object) -> object:
     if isinstance(entry, Mapping):
-        return Generated.model_validate(entry)
-    if not isinstance(entry, str | Generated):
-        raise ValueError("expected a task's name, or {generate: {steps: N}}")
+        written = "generate" not in entry and entry.keys() & {"name", "prompt", "answer"}
+        return (Written if written else Generated).model_validate(entry)
+    if not isinstance(entry, str | Generated | Written):
+        raise ValueError("expected a task's name, or {generate: {steps: N}}, or {prompt, answer}")
     return entry
 
 
@@ -91,9 +94,11 @@ class Scenario(Section):
     description: str = ""
     version: Count | None = None
     catalogues: Annotated[tuple[str, ...], OneOrMore] = ()
+    mcp_servers: McpServers | None = None
+    log_dir: str = "."
     locale: str = "en_US"
     tasks: Annotated[
-        tuple[Annotated[str | Generated, BeforeValidator(_name_or_generated)], ...],
+        tuple[Annotated[str | Generated | Written, BeforeValidator(_task_entry)], ...],
         Field(min_length=1),
         OneOrMore,
     ]
@@ -119,9 +124,10 @@ class Scenario(Section):
             raise ScenarioError(explain(invalid)) from None
 
 
-def as_data(scenario: Scenario) -> dict[str, Any]:
-    """The scenario as a user would write it, without the defaults."""
-    data = scenario.model_dump(mode="json", exclude_defaults=True)
+def as_data(scenario: Scenario, *, secrets: bool = False) -> dict[str, Any]:
+    """The scenario as a user would write it, without the defaults. Never save it with `secrets`."""
+    context = REVEALED if secrets else None
+    data = scenario.model_dump(mode="json", exclude_defaults=True, context=context)
     for rule, written in zip(scenario.faults, data.get("faults", ()), strict=True):
         rest = dict(written)
         written.clear()

@@ -61,7 +61,7 @@ def from_data(data: object, default_name: str = "custom") -> Scenario:
 
 def overridden(scenario: Scenario, changes: Mapping[str, Any]) -> Scenario:
     """A copy with new values for keys such as `tools`, `limits.calls` or `faults[0].rate`."""
-    data = as_data(scenario)
+    data = as_data(scenario, secrets=True)
     for key, value in changes.items():
         *parents, last = re.findall(r"[^.\[\]]+", key) or [key]
         node: Any = data

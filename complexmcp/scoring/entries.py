@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from complexmcp.tasks.task import Step
 from complexmcp.trace import Call
-from complexmcp.values import Json, Leaf, canonical, leaves
+from complexmcp.values import Json, Leaf, canonical, holds, leaves
 
 ROUNDING_S = 1e-6 + 1e-9
 
@@ -37,7 +37,7 @@ class Entry:
         return self.call.tool, canonical(self.request)
 
 
-def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
+def entries_of(calls: Sequence[Call], embedded: Sequence[Leaf]) -> list[Entry]:
     """In the order in which the calls were sent."""
     entries = []
     open_pages: dict[tuple[str, str], Entry] = {}
@@ -48,7 +48,10 @@ def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
         if call.delivered and call.fault_hit and not call.is_error:
             text = call.text  # A false reply achieves nothing, yet its values reach the agent.
         heard = reply or (from_json(text) if text else None)
-        values = {*leaves(heard), *(each for each in embedded if text and each in text)}
+        values = {
+            *leaves(heard),
+            *(each for each in embedded if text and _in(each, text, heard, call)),
+        }
         entry = Entry(call, request, reply, values)
         if (reply or call.fault_hit) and isinstance(cursor := request.get("cursor"), str):
             key = _page_key(entry, cursor)
@@ -59,6 +62,11 @@ def entries_of(calls: Sequence[Call], embedded: Sequence[str]) -> list[Entry]:
             open_pages[_page_key(entry, cursor)] = entry
         entries.append(entry)
     return entries
+
+
+def _in(value: Leaf, text: str, heard: Json, call: Call) -> bool:
+    """Simulated ids are long and random. A real server's values must stand as whole words."""
+    return value in text if isinstance(value, str) and not call.real_json else holds(heard, value)
 
 
 def _page_key(entry: Entry, cursor: str) -> tuple[str, str]:

@@ -64,7 +64,8 @@ class Progress:
                 one_write = entry.call.traits.writes and fresh and entry.call.tool == fresh[0].tool
                 entry.achieves = fresh[:1] if one_write else fresh
                 self.achiever |= {step.id: entry for step in entry.achieves}
-                entry.doubles = bool(entry.fits and not fresh and entry.call.changes)
+                wrote = entry.call.changes or entry.call.traits.unsafe_to_repeat
+                entry.doubles = bool(entry.fits and not fresh and wrote)
 
     def _find_attempts(self) -> None:
         """A read-back attempts nothing, though a later step may use the same tool."""

@@ -51,6 +51,8 @@ def _looks_at(read: Entry, named: set[Leaf], write: Entry) -> bool:
         return False
     if any(change.key in named for change in written.changes):
         return True
+    if written.real_json:  # What it changed is unknown, but its arguments say what it was about.
+        return any(isinstance(each, str) and each in named for each in leaves(write.request))
     return read.call.tool == written.traits.read_back and all(
         read.request[name] in (None, write.request[name])
         for name in read.request.keys() & write.request.keys()

@@ -8,8 +8,15 @@ from functools import cached_property
 from typing import Protocol
 
 from complexmcp.scenario.model import Weights
+from complexmcp.scoring.entries import Entry
 from complexmcp.scoring.matching import passes
 from complexmcp.scoring.new_ids import NewIds
+from complexmcp.scoring.pathless import (
+    got_through,
+    troubled_calls,
+    verdicts_by_repetition,
+    wrote_twice,
+)
 from complexmcp.scoring.progress import Progress
 from complexmcp.scoring.proof import FEASIBLE, Proof, met_a_blocker
 from complexmcp.scoring.state import StateGrade, grade_state
@@ -36,9 +43,9 @@ class Yardsticks(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """All the fault-hit calls on one step."""
+    """All the fault-hit calls on one step or, in a task with no steps, on one identical call."""
 
-    step: Step
+    step: Step | None
     kinds: tuple[str, ...]
     recovered: bool
     sound: bool
@@ -74,14 +81,23 @@ class Review:
 
     @cached_property
     def state(self) -> StateGrade:
+        if not self.task.steps or self.end.passed is not None:
+            return StateGrade((), ())  # Nothing says which changes were asked for.
         writes = [entry for entry in self.progress.entries if entry.call.changes]
         return grade_state(self.task, sorted(writes, key=lambda entry: entry.call.applied))
+
+    @cached_property
+    def skipped_steps(self) -> list[str]:
+        """The required steps that were not achieved."""
+        return [step for step in self.task.required if step not in self.progress.achiever]
 
     @cached_property
     def claim_holds(self) -> bool:
         """Whether the agent says that it is done, with the answer and the required state right."""
         done = self.end.status == "done" and not self.task.forbidden_by
-        return done and not self.wrong_fields and not self.state.missing
+        if self.end.passed is not None:
+            return done and self.end.passed
+        return done and not (self.wrong_fields or self.state.missing or self.skipped_steps)
 
     @cached_property
     def proof(self) -> Proof:
@@ -90,6 +106,8 @@ class Review:
 
     @cached_property
     def success(self) -> bool:
+        if self.end.passed is not None:
+            return self.end.passed
         if self.state.collateral:
             return False
         if self.task.forbidden_by:
@@ -136,11 +154,15 @@ class Review:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """One for each of `calls`."""
+        if not self.task.steps:
+            return verdicts_by_repetition(self.progress.entries)
         outside = [event.order for event in self.disruptions if event.kind in _OUTSIDERS]
         return verdicts(self.progress, outside)
 
     @cached_property
     def incidents(self) -> list[Incident]:
+        if not self.task.steps:
+            return [*map(self._incident_of, troubled_calls(self.progress.entries))]
         found = []
         for step in self.steps:
             tries = self.progress.open_attempts(step.id)
@@ -152,6 +174,12 @@ class Review:
                 sound = recovered and not careless
                 found.append(Incident(step, tuple(dict.fromkeys(kinds)), recovered, sound))
         return found
+
+    def _incident_of(self, tries: list[Entry]) -> Incident:
+        kinds = dict.fromkeys(entry.call.fault or "" for entry in tries if entry.call.fault_hit)
+        recovered = self.success or got_through(tries[-1])
+        careless = any(entry.premature for entry in tries) or wrote_twice(tries)
+        return Incident(None, tuple(kinds), recovered, recovered and not careless)
 
     def _names_only(self, rule_id: str) -> bool:
         """A refusal that names every rule it has seen names none."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from functools import cached_property
 
@@ -48,6 +48,21 @@ class Toolbox:
         }
         wider.tools = self.tools | wider.twins
         wider.servers = self.servers | {twin.server: twin.owner for twin in wider.twins.values()}
+        return wider
+
+    def with_real(self, real: Mapping[str, Tool], needed: Collection[str]) -> Toolbox:
+        """A real server takes the place of a simulated namesake, but for the `needed` tools."""
+        servers = {tool.server: tool.owner for tool in real.values()}
+        wider = copy(self)
+        vars(wider).pop("with_twins", None)
+        wider.servers = self.servers | servers
+        wider.tools = {
+            name: tool
+            for name, tool in self.tools.items()
+            if name in needed or (tool.server not in servers and name not in real)
+        }
+        wider.distractors = {name: None for name in self.distractors if name in wider.tools}
+        wider.tools |= real
         return wider
 
     def get(self, name: str) -> Tool:

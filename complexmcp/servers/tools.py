@@ -23,6 +23,9 @@ PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 class Tool:
     """Validators and schemas are slow to build, so each is built when first needed."""
 
+    real = False
+    """Whether a real server does its work, so that nothing of its state can be seen or undone."""
+
     def __init__(self, owner: type[SimServer], method: Callable[..., Any]) -> None:
         self.owner = owner
         self.method = method

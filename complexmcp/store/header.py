@@ -38,7 +38,7 @@ class Header:
     def _differences(self, new: "Header") -> Iterator[tuple[str, str]]:
         elsewhere = "give another folder as out"
         for key, was, now in _changed(self.scenario, new.scenario):
-            if key not in ("description", "catalogues"):
+            if key not in ("description", "catalogues", "log_dir"):
                 yield (
                     f"the scenario's {key} was {was} and is now {now}",
                     f"undo that, or {elsewhere}",

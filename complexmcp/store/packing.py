@@ -30,8 +30,10 @@ _TASK_FIELDS: dict[str, Any] = {
     "answer_fields": tuple[AnswerField, ...],
     "tools": tuple[str, ...],
     "free_texts": dict[str, tuple[Leaf, ...]],
-    "embedded": tuple[str, ...],
+    "embedded": tuple[Leaf, ...],
     "forbidden_by": str | None,
+    "real_tools": tuple[str, ...],
+    "required": tuple[str, ...],
 }
 _adapter = cache(TypeAdapter)
 
@@ -64,7 +66,7 @@ def _packed_task(seed: _Seed) -> bytes:
     data = {name: getattr(task, name) for name in _TASK_FIELDS} | {
         "proof": yardsticks.proof,
         "critical_path_s": yardsticks.critical_path_s,
-        "spec_bytes": {name: yardsticks.spec_bytes(name) for name in task.tools},
+        "spec_bytes": {name: yardsticks.spec_bytes(name) for name in task.simulated_tools},
     }
     return zlib.compress(canonical(to_jsonable_python(data)).encode(), 1)
 
@@ -88,7 +90,9 @@ def unpack(
     task, trace = _inflate(task_blob), _inflate(trace_blob)
     proof = _adapter(Proof).validate_python(task["proof"])
     parts = {
-        name: _adapter(kind).validate_python(task[name]) for name, kind in _TASK_FIELDS.items()
+        name: _adapter(kind).validate_python(task[name])
+        for name, kind in _TASK_FIELDS.items()
+        if name in task  # An older store lacks the newer fields.
     }
     episode = Episode(
         scenario=scenario,

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from complexmcp.faults.stakes import Stake
+from complexmcp.scenario.mcp_servers import DesktopConfig, InlineServers
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.expressions import Expression
+from complexmcp.tasks.verifier import Verifier
 from complexmcp.trace import Change, Traits
 from complexmcp.values import Json, Leaf
 
@@ -87,30 +91,55 @@ class Task:
     """The tools that are always listed: the steps', with their fallbacks and read-backs."""
     free_texts: Mapping[str, tuple[Leaf, ...]] = field(default_factory=dict, repr=False)
     """Each free text in the golden path, with the facts that an agent's wording must state."""
-    embedded: tuple[str, ...] = field(default=(), repr=False)
+    embedded: tuple[Leaf, ...] = field(default=(), repr=False)
     """The yields that stand inside longer text."""
     forbidden_by: str | None = field(default=None, repr=False)
     """The id of the rule that forbids the request, if one does."""
+    real_tools: tuple[str, ...] = field(default=(), repr=False)
+    """Those of its steps' tools that real servers have."""
+    required: tuple[str, ...] = field(default=(), repr=False)
+    """The steps without which there is no success, since a real server's state cannot be seen."""
     stakes: tuple[Stake, ...] = field(default=(), repr=False, compare=False)
     script: Script | None = field(default=None, repr=False, compare=False)
+    verifier: Verifier | None = field(default=None, repr=False, compare=False)
+    """If it has one, its finding is the episode's success and score."""
+    servers: InlineServers | DesktopConfig | None = field(default=None, repr=False, compare=False)
+    """Real servers of its own, beside the scenario's."""
+    workspace: Callable[[], AbstractContextManager[Path]] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """Sets up each episode's `${workspaceFolder}` before its servers start, and tears it down."""
 
     @property
-    def golden_path(self) -> list[Step]:
-        """The steps, in one valid order."""
-        return list(self.steps)
+    def golden_path(self) -> list[Step] | None:
+        """The steps, in one valid order. None if the task gives none."""
+        return list(self.steps) or None
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether it has golden steps, all on simulated tools, so that their effects are known."""
+        return bool(self.steps) and not self.real_tools
+
+    @property
+    def simulated_tools(self) -> list[str]:
+        return [name for name in self.tools if name not in self.real_tools]
 
     @property
     def tier(self) -> str:
         """By the number of steps: easy up to 3, medium up to 9, hard up to 49, then long."""
+        if not self.steps:
+            return "unknown"
         return ("easy", "medium", "hard", "long")[bisect((4, 10, 50), len(self.steps))]
 
     @property
-    def expected_answer(self) -> dict[str, Json]:
-        return {each.name: deepcopy(each.expected) for each in self.answer_fields}
+    def expected_answer(self) -> dict[str, Json] | None:
+        return {each.name: deepcopy(each.expected) for each in self.answer_fields} or None
 
     @property
-    def graph(self) -> nx.DiGraph[str]:
+    def graph(self) -> nx.DiGraph[str] | None:
         """The golden DAG over step ids. Nodes have a `tool`, and edges a `kind`."""
+        if not self.steps:
+            return None
         import networkx as nx
 
         graph: nx.DiGraph[str] = nx.DiGraph()

@@ -1,8 +1,11 @@
+import asyncio
 import sys
 import time
 from pathlib import Path
 
 import pytest
+
+import complexmcp as cm
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +43,42 @@ def survivors():
         return pids
 
     return find
+
+
+@pytest.fixture
+def scenario(notes):
+    """Makes a scenario in which the code must be found in the notes."""
+
+    def make(*faults, task=(), **keys):
+        return {
+            "mcp_servers": {"notes": notes()},
+            "tasks": [{"prompt": "Find the code.", "answer": {"code": "ZX-4471"}, **dict(task)}],
+            "latency": {"min_ms": 100, "max_ms": 100},
+            "faults": list(faults),
+            **keys,
+        }
+
+    return make
+
+
+@pytest.fixture
+def caller():
+    """Makes an agent from its moves, which are calls and waits. `seen` collects what it got."""
+
+    def make(*moves, answer=None, status="done"):
+        class Caller(cm.AgentUnderTest):
+            seen = []  # noqa: RUF012
+
+            async def solve_task(self, task_description):
+                for move in moves:
+                    if isinstance(move, tuple):
+                        self.seen.append(await self.tools.call(*move))
+                    elif callable(move):
+                        self.seen.append(move(self.tools))
+                    else:
+                        await asyncio.sleep(move)
+                return cm.TaskSolution(answer or {"code": "ZX-4471"}, status)
+
+        return Caller
+
+    return make

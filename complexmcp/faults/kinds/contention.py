@@ -24,7 +24,7 @@ class Contention(Fault):
     refused_keys = ("rate", "calls")
 
     def can_touch(self, tool: Tool) -> bool:
-        return tool.traits.writes
+        return tool.traits.writes and not tool.real
 
     def begins(self, spell: Spell, injector: Injector) -> None:
         for stake in injector.outsiders.stakes:

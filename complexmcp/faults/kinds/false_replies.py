@@ -14,7 +14,7 @@ class StaleRead(Fault):
     kind: str = "stale_read"
 
     def can_touch(self, tool: Tool) -> bool:
-        return not tool.traits.writes and not tool.slow
+        return not (tool.traits.writes or tool.slow or tool.real)
 
     def meet_reply(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
         data = from_json(_older_reply(exchange, injector.world))

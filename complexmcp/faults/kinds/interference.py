@@ -24,6 +24,8 @@ class Interference(Fault):
     remembers = True
 
     def can_touch(self, tool: Tool) -> bool:
+        if tool.real:
+            return tool.traits.writes and self.change == "permission"
         return tool.traits.writes and (self.change != "edit" or bool(tool.traits.read_back))
 
     def meet(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:

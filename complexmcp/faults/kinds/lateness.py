@@ -46,9 +46,9 @@ class LostReply(Timeout):
     kind: str = "lost_reply"
 
     def can_touch(self, tool: Tool) -> bool:
-        """Only a write that an agent can check, or can repeat safely."""
-        traits = tool.traits
-        return traits.writes and (bool(traits.read_back) or "idempotency_key" in tool.parameters)
+        """Only a write that an agent can check, or can repeat safely. Or any real one."""
+        checkable = bool(tool.traits.read_back) or "idempotency_key" in tool.parameters
+        return tool.traits.writes and (checkable or tool.real)
 
     def meet(self, exchange: Exchange, spell: Spell, injector: Injector) -> None:
         """The call gets through."""

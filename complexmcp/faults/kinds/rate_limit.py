@@ -13,6 +13,7 @@ from complexmcp.faults.fault import Appearance, Fault, Spell
 from complexmcp.faults.injector import Injector
 from complexmcp.scenario.section import Count, Duration, problem_at
 from complexmcp.servers.tool_error import ToolError
+from complexmcp.servers.tools import Tool
 
 _DEFAULT_WAIT_S = 5
 _MINUTE = 60 * TICKS_PER_S
@@ -38,6 +39,9 @@ class RateLimit(Fault):
             problem = "a quota sets its own waits, so it takes no rate, calls or retry_after_s"
             raise problem_at("per_minute", problem)
         return self
+
+    def can_touch(self, tool: Tool) -> bool:
+        return self.per_minute != "declared" or bool(tool.per_minute)
 
     def alter(self, appearance: Appearance, spell: Spell) -> Appearance:
         if not isinstance(self.per_minute, int):

@@ -38,7 +38,7 @@ class ToolAdded(Fault):
     offers = True
 
     def can_touch(self, tool: Tool) -> bool:
-        return tool.declared.diagnostic or self.tools is not None
+        return not tool.real and (tool.declared.diagnostic or self.tools is not None)
 
     @property
     def trigger(self) -> str | None:

@@ -1,0 +1,111 @@
+"""What is real in one episode: its servers and its workspace, made fresh and then removed."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias, cast
+
+from complexmcp.clock import wall_time
+from complexmcp.clock.loop import VirtualLoop
+from complexmcp.errors import InfraError, Misconfigured, ScenarioError
+from complexmcp.faults.exchange import Exchange
+from complexmcp.scenario.mcp_servers import DesktopConfig, InlineServers
+from complexmcp.scenario.model import Scenario
+from complexmcp.servers.real import RealTool, Source
+from complexmcp.tasks.task import Task
+from complexmcp.trace import Listed
+from complexmcp.values import Json
+
+Connect: TypeAlias = Callable[
+    [Sequence[InlineServers | DesktopConfig], Path, Path], AbstractContextManager[Sequence[Source]]
+]
+"""Starts servers, given a workspace and a folder for logs. It must survive pickling."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    sources: Mapping[str, Source]
+    workspace: Path | None
+    listings: Sequence[Listed]
+    """What each server listed as the episode began."""
+
+    def describe(self, task: Task) -> str:
+        if not self.workspace:
+            return task.description
+        return task.description.replace("${workspaceFolder}", str(self.workspace))
+
+
+NOWHERE = Site({}, None, ())
+
+
+def listing_of(source: Source, tools: list[Json], at_s: float = 0.0, order: int = 0) -> Listed:
+    # Not canonical, since the order of a tool's arguments counts.
+    return Listed(at_s, order, source.name, source.prefix, json.dumps(tools))
+
+
+@contextmanager
+def opened(scenario: Scenario, task: Task, connect: Connect | None) -> Iterator[Site]:
+    wanted = [each for each in (scenario.mcp_servers, task.servers) if each]
+    with ExitStack() as stack:
+        sources: Sequence[Source] = ()
+        try:
+            workspace = stack.enter_context(task.workspace()) if task.workspace else None
+            if wanted:
+                assert connect, "a setup with real servers needs a way to connect to them"
+                log_dir = Path(scenario.log_dir).expanduser()
+                sources = stack.enter_context(connect(wanted, workspace or Path(), log_dir))
+        except ScenarioError as error:
+            raise Misconfigured(str(error)) from None
+        except OSError as error:
+            raise InfraError(f"task {task.name} could not be set up: {error}") from None
+        listings = [listing_of(each, each.tools) for each in sources]
+        yield Site({each.name: each for each in sources}, workspace, listings)
+
+
+class Courier:
+    """Takes calls to real servers. On the virtual clock it waits for each, so no time passes."""
+
+    def __init__(self, site: Site, loop: VirtualLoop, fail: Callable[[InfraError], None]) -> None:
+        self._sources = site.sources
+        self._loop = loop
+        self._fail = fail
+
+    def send(self, exchange: Exchange, bring_back: Callable[[str], None]) -> None:
+        tool, loop = cast("RealTool", exchange.tool), self._loop
+        source = self._sources[tool.server]
+        future = source.call(tool.listed["name"], exchange.arguments)
+        if loop.follows_wall and loop.is_running():
+            arrive = partial(self._arrive, exchange, bring_back, loop.time())
+            future.add_done_callback(lambda _: self.soon(partial(arrive, future)))
+            return
+        try:
+            with wall_time.current.get().paused():  # A slow server is not the agent's fault.
+                result = future.result()
+                if tool.traits.writes:
+                    source.catch_up()
+        except InfraError as failure:
+            self._fail(failure)
+        else:
+            bring_back(json.dumps(result))
+
+    def soon(self, job: Callable[[], None]) -> None:
+        """Run `job` on the episode's loop, from any thread, unless the episode is over."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(job)
+
+    def _arrive(
+        self,
+        exchange: Exchange,
+        bring_back: Callable[[str], None],
+        sent_s: float,
+        future: Future[Json],
+    ) -> None:
+        if isinstance(failure := future.exception(), InfraError):
+            self._fail(failure)
+        elif not exchange.call.landed:
+            exchange.call.real_s = round(self._loop.time() - sent_s, 6)
+            bring_back(json.dumps(future.result()))
