@@ -20,7 +20,7 @@ def is_final(result: ToolResult) -> bool:
 
 
 def is_stale(result: ToolResult) -> bool:
-    return not result.is_error and _STALE.search(result.text) is not None
+    return not (result.is_error or result.real) and _STALE.search(result.text) is not None
 
 
 def next_cursor(result: ToolResult) -> str | None:

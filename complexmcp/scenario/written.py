@@ -46,6 +46,7 @@ class WrittenStep(Section):
     id: Text | None = None
     tool: str
     arguments: Annotated[dict[str, Any], BeforeValidator(_as_json)] = Field(default_factory=dict)
+    free: Names = ()
     after: Names = ()
     yields: Annotated[tuple[Any, ...], BeforeValidator(_as_values)] = ()
     required: bool = False
@@ -75,6 +76,9 @@ class Written(Section):
         for at, step in enumerate(self.steps):
             if ids[at] in ids[:at]:
                 raise problem_at(f"steps[{at}].id", f'an earlier step is "{ids[at]}" too')
+            if stray := [name for name in step.free if name not in step.arguments]:
+                problem = f'"{stray[0][:80]}" is not among its arguments'
+                raise problem_at(f"steps[{at}].free", problem)
             if stray := [each for each in step.after if each not in ids[:at]]:
                 problem = f'no earlier step has the id "{stray[0][:80]}"'
                 raise problem_at(f"steps[{at}].after", problem)

@@ -78,13 +78,15 @@ def _kind(value: Json) -> Kind:
 
 def _real(step_id: str, given: WrittenStep) -> Step:
     """Its reply is not known beforehand, and its changes cannot be seen."""
-    arguments = given.arguments
+    request = {name: value for name, value in given.arguments.items() if name not in given.free}
     return Step(
-        step_id, given.tool, canonical(arguments), arguments, Traits(), "null", given.yields
+        step_id, given.tool, canonical(given.arguments), request, Traits(), "null", given.yields
     )
 
 
 def _played(step_id: str, given: WrittenStep, world: World, toolbox: Toolbox) -> Step:
+    if given.free:
+        raise ScenarioError("a simulated tool's changes are graded, so no argument can be free")
     tool, mark = toolbox.get(given.tool), len(world.journal)
     validated = tool.validate(arguments_json := canonical(given.arguments))
     reply_json = tool.run(world, validated)

@@ -48,7 +48,7 @@ def text(words, **more):
     return {"content": [{"type": "text", "text": words}], **more}
 
 
-def call(number, name, arguments):
+def call(number, name, arguments):  # noqa: C901
     match name:
         case "read" if arguments["title"] not in NOTES:
             return text("No such note.", isError=True)

@@ -71,6 +71,13 @@ def test_sending_a_lost_write_again_is_unsound(scenario, caller, steps, then, so
     assert (metrics.recovery_rate, metrics.sound_recovery_rate) == (1, sound)
 
 
+@pytest.mark.parametrize(("free", "success"), [([], False), (["text"], True)])
+def test_only_a_free_argument_may_be_worded_otherwise(scenario, caller, free, success):
+    task = {"steps": [STEPS[2] | {"after": [], "free": free}]}
+    agent = caller(("notes_append", {"title": "todo", "text": "Finished."}))
+    assert cm.run(scenario(task=task), agent=agent).metrics.success == success
+
+
 def test_a_scripted_baseline_refuses_a_task_without_steps(scenario):
     with pytest.raises(cm.ScenarioError, match="naive follows a task's golden steps"):
         cm.run(scenario(), agent="naive")
