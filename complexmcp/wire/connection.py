@@ -151,7 +151,7 @@ class Connection:
             transports = [ServerProcess(settings, self.log, self._fail).streams]
         else:
             kinds = ["http", "sse"] if settings.transport == "auto" else [settings.transport]
-            transports = [lambda kind=kind: _over_http(settings, kind) for kind in kinds]  # type: ignore[misc]
+            transports = [lambda kind=kind: over_http(settings, kind) for kind in kinds]  # type: ignore[misc]
         for transport in transports:
             try:
                 await self._hold(transport())
@@ -258,7 +258,7 @@ class Connection:
 
 
 @asynccontextmanager
-async def _over_http(settings: HttpSettings, kind: str) -> AsyncIterator[tuple[Any, Any]]:
+async def over_http(settings: HttpSettings, kind: str) -> AsyncIterator[tuple[Any, Any]]:
     headers = dict(settings.headers)
     if kind == "sse":
         async with sse_client(settings.url, headers, sse_read_timeout=86_400) as streams:

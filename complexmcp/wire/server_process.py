@@ -8,6 +8,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -41,9 +42,11 @@ class _Pipes(asyncio.subprocess.SubprocessStreamProtocol):
 
 
 class ServerProcess:
-    """`fail` is told, in words, what the server has done wrong."""
+    """`fail` is told, in words, what the server has done wrong. With no `log`, our stderr is it."""
 
-    def __init__(self, settings: StdioSettings, log: Path, fail: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: StdioSettings, log: Path | None, fail: Callable[[str], None]
+    ) -> None:
         self._settings = settings
         self._log = log
         self._fail = fail
@@ -53,8 +56,10 @@ class ServerProcess:
         heard, inbox = anyio.create_memory_object_stream[SessionMessage]()
         outbox, said = anyio.create_memory_object_stream[SessionMessage]()
         with heard, inbox, outbox, said, ExitStack() as stack:
-            self._log.parent.mkdir(parents=True, exist_ok=True)
-            log = stack.enter_context(self._log.open("a", buffering=1, encoding="utf-8"))
+            log: TextIO = sys.stderr
+            if self._log:
+                self._log.parent.mkdir(parents=True, exist_ok=True)
+                log = stack.enter_context(self._log.open("a", buffering=1, encoding="utf-8"))
             group = _new_group(stack)
             with anyio.CancelScope(shield=True):
                 process, pipes = await self._start(group)
