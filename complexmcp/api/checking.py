@@ -79,7 +79,8 @@ def _of_tasks(setup: Setup, seeds: int) -> Iterator[str]:
         for seed in own_seeds:
             try:
                 if not setup.task(seed).is_simulated or setup.mounts:
-                    break  # A check starts no real server, and has nothing to play without steps.
+                    print(f"{label}: not played, since it has real servers or no steps")
+                    break
                 found = [*_of_golden_calls(setup, seed), *_of_baselines(setup.scenario, seed)]
             except Exception as error:
                 found = [one_line(error.__cause__ or error)]
