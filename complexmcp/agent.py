@@ -28,11 +28,18 @@ class TaskSolution:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What an agent says that it spent."""
+    """What an agent spent. The fields after the cost are None unless its turns were recorded."""
 
     input_tokens: int = 0
     output_tokens: int = 0
-    cost_usd: float = 0.0
+    cost_usd: float | None = None
+    """None if the price is unknown."""
+    turns: int | None = None
+    first_token_s: float | None = None
+    """The mean over the turns, on the real clock."""
+    overhead_messages: int | None = None
+    """With `overhead_bytes`, what the members of a team told each other."""
+    overhead_bytes: int | None = None
 
 
 class BlockingTools(ABC):
@@ -83,9 +90,9 @@ class DynamicToolRegistry(ABC):
 
     @abstractmethod
     def record_usage(
-        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float = 0.0
+        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float | None = None
     ) -> None:
-        """Add to the tokens and cost that the episode reports."""
+        """Add to the tokens and cost that the episode reports. Past a limit, this ends it."""
 
     @property
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from hashlib import blake2b
 from itertools import count
@@ -129,6 +129,43 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True)
+class Message:
+    """A part of a conversation with a model, in no provider's format and with none of its ids."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each tool that the model asked for, with the arguments as it wrote them."""
+    tool: str = ""
+    """The tool whose result this is."""
+    overhead: bool = False
+    """Whether it came from another member of a team."""
+
+    @property
+    def size_bytes(self) -> int:
+        whole = self.text + "".join(name + arguments for name, arguments in self.calls)
+        return len(whole.encode(errors="replace"))
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A model was asked, and replied. It acts once `think_s` has passed."""
+
+    at_s: float
+    order: int
+    speaker: str
+    messages: tuple[Message, ...]
+    """What it had not been told before, and then its reply."""
+    shown_bytes: int = 0
+    """Of the tools' specs and replies that it had not been shown before."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    think_s: float = 0.0
+    cost_usd: float | None = None
+    first_token_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class FaultEvent:
     """A fault that lasts began or ended."""
 
@@ -178,7 +215,7 @@ class End:
     reason: str = ""
 
 
-Event: TypeAlias = Call | Look | Wait | FaultEvent | HealthEvent | Listed | End
+Event: TypeAlias = Call | Look | Wait | Turn | FaultEvent | HealthEvent | Listed | End
 
 
 class Trace:
@@ -199,6 +236,8 @@ def to_json(event: object) -> dict[str, Any]:
     data = {"type": type(event).__name__, **_fields(event)}
     if isinstance(event, Call):
         data |= {"traits": _fields(event.traits), "changes": [*map(_fields, event.changes)]}
+    elif isinstance(event, Turn):
+        data["messages"] = [*map(_fields, event.messages)]
     return data
 
 
@@ -227,10 +266,16 @@ def events_from(data: Iterable[dict[str, Any]]) -> list[Event]:
         if kind is Call:
             each["traits"] = Traits(**each["traits"])
             each["changes"] = tuple(Change(**change) for change in each["changes"])
+        elif kind is Turn:
+            each["messages"] = tuple(map(_message_from, each["messages"]))
         elif "altered" in each:
             each["altered"] = tuple(each["altered"])
         events.append(kind(**each))
     return events
+
+
+def _message_from(data: dict[str, Any]) -> Message:
+    return Message(**data | {"calls": tuple(map(tuple, data.get("calls", ())))})
 
 
 def hash_of(events: str) -> str:
@@ -238,5 +283,10 @@ def hash_of(events: str) -> str:
 
 
 def digest(events: Iterable[Event]) -> str:
-    """A hash of everything that happened. No wall time is in it."""
-    return hash_of(events_json(events))
+    """A hash of everything that happened. No model's latency or price is in it."""
+    return hash_of(
+        events_json(
+            replace(event, cost_usd=None, first_token_s=None) if isinstance(event, Turn) else event
+            for event in events
+        )
+    )

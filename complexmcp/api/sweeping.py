@@ -15,6 +15,7 @@ from complexmcp.api.running import MetricsLike, whole_number
 from complexmcp.api.scenarios import ScenarioLike, resolve_scenario, with_changes
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import ScenarioError
+from complexmcp.experiments.budget import Budget
 from complexmcp.experiments.grid import FAULT_FREE, Grid, Variant
 from complexmcp.scenario.mcp_servers import HIDDEN
 from complexmcp.scoring.metrics import named
@@ -35,6 +36,8 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     workers: Any = None,
     concurrency: int | None = None,
+    budget_usd: float | None = None,
+    budget_tokens: int | None = None,
     progress: bool | None = None,
 ) -> Results:
     """Run every agent on every seed, at every tool count.
@@ -48,6 +51,8 @@ def sweep(
         workers: A number of processes (by default one a core), 0 to stay in this one, or a Dask
             client or its scheduler's address.
         concurrency: How many episodes a worker runs at once, for agents that wait on a model.
+        budget_usd: Once this call has spent so much, it starts no further episode, and warns.
+        budget_tokens: The same, in input and output tokens.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
     """
     from complexmcp.experiments.sweep import fill, header_of
@@ -68,10 +73,11 @@ def sweep(
     )
     if not len(grid):
         raise ScenarioError("a sweep needs at least one agent, seed, tool count, trial and value")
+    budget = Budget(usd=budget_usd, tokens=budget_tokens)
     store = Store(None if out is None else Path(out).expanduser())
     store.begin(header_of(grid, setup.scenario))
     with _progress_bar(len(grid), progress) as advance:
-        fill(store, grid, workers, concurrency, advance)
+        fill(store, grid, workers, concurrency, budget, advance)
     return Results(store, _within(grid))
 
 

@@ -23,7 +23,7 @@ from complexmcp.scoring.reasons import reasons
 from complexmcp.scoring.review import Review, Yardsticks
 from complexmcp.tasks.task import Task
 from complexmcp.tasks.verifier import Evidence, Verifier
-from complexmcp.trace import Call, End, EndedBy, Event, digest
+from complexmcp.trace import Call, End, EndedBy, Event, Message, Turn, digest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,6 +53,16 @@ class Episode:
     @property
     def calls(self) -> list[Call]:
         return [event for event in self.events if isinstance(event, Call)]
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Each reply of a model, with its tokens, cost and latency."""
+        return [event for event in self.events if isinstance(event, Turn)]
+
+    @property
+    def messages(self) -> list[Message]:
+        """All that a model was told and said, in order."""
+        return [message for turn in self.turns for message in turn.messages]
 
     @property
     def ended_by(self) -> EndedBy:

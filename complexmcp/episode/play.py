@@ -21,6 +21,7 @@ from complexmcp.errors import Ended, InfraError, Misconfigured
 from complexmcp.faults.exchange import Exchange
 from complexmcp.faults.injector import Injector
 from complexmcp.registry.call_path import CallPath
+from complexmcp.registry.ledger import Ledger
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.registry import Registry
 from complexmcp.servers.real import Source
@@ -72,7 +73,8 @@ class Play:
         wait_tool = sleepless if scenario.wait_tool == "auto" else scenario.wait_tool
         listing = Listing(stage.lineup, injector, hints=scenario.hints, wait_tool=wait_tool)
         self._path = CallPath(scenario, listing, injector, trace, self._end, self._send_out)
-        self._registry = Registry(listing, self._path, injector, trace, self._spawn)
+        self._ledger = Ledger(scenario, self._clock, trace, lambda: self._path.closed)
+        self._registry = Registry(listing, self._path, injector, trace, self._ledger, self._spawn)
         self._tasks: list[asyncio.Task[None]] = []
         self._loop: VirtualLoop | None = None
 
@@ -131,6 +133,8 @@ class Play:
         if not isinstance(pending, Awaitable):
             raise TypeError("solve_task must be declared with `async def`")
         solution = await pending
+        if self._ledger.is_overdrawn:  # It has caught the error that said so.
+            raise Ended("budget_limit")
         if not isinstance(solution, TaskSolution):
             raise TypeError(f"solve_task must return a TaskSolution, not {reprlib.repr(solution)}")
         try:
@@ -185,7 +189,7 @@ class Play:
         now_s, order = self._clock.now_s, self._trace.next_order()
         end = End(now_s, order, ending.ended_by, ending.status, ending.answer_json)
         error = "".join(traceback.format_exception(ending.error)) if ending.error else None
-        self._outcomes.append(Outcome([*events, end], self._registry._usage, error))
+        self._outcomes.append(Outcome([*events, end], self._ledger.usage, error))
 
 
 def _cause(error: BaseException) -> BaseException:

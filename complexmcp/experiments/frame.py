@@ -28,7 +28,17 @@ def frame_of(store: Store, wanted: Callable[[Key], bool]) -> tuple[pd.DataFrame,
     df = pd.concat(frames, ignore_index=True).take(order).reset_index(drop=True)
     if FAULT_FREE in df:
         df[FAULT_FREE] = df[FAULT_FREE].notna()
+    _keep_bases_apart(df)
     return df.apply(_typed), [keys[place][1] for place in order]
+
+
+def _keep_bases_apart(df: pd.DataFrame) -> None:
+    """Bytes shown to a model and bytes fetched do not compare, so they never share a column."""
+    if "turns" in df and (recorded := df["turns"].notna()).any():
+        efficiency = df["context_efficiency"]
+        if (fetched := efficiency.mask(recorded)).notna().any():
+            df["context_efficiency"] = efficiency.where(recorded)
+            df["context_efficiency_fetched"] = fetched
 
 
 def _typed(column: "pd.Series[Any]") -> "pd.Series[Any]":

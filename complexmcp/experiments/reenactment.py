@@ -1,7 +1,7 @@
 """Makes an agent's recorded moves again, against a fresh world and with no agent.
 
-Only what the agent did is taken from the trace: its calls, waits and looks, when it stopped
-waiting, and how it ended. Every reply, fault, change and latency comes from the world anew.
+Only what the agent did is taken from the trace: its calls, waits, looks and turns, when it
+stopped waiting, and how it ended. Every reply, fault, change and latency comes from the world anew.
 Real servers are not started: their listings and results are taken from the trace too.
 
 Several things can happen at one instant. The trace numbers them from one counter, so a move is
@@ -25,7 +25,7 @@ from complexmcp.registry.error_styles import message_in
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.servers.world import World
-from complexmcp.trace import Call, End, Event, Listed, Look, Trace, Wait
+from complexmcp.trace import Call, End, Event, Listed, Look, Trace, Turn, Wait
 from complexmcp.values import canonical
 
 
@@ -71,11 +71,11 @@ class Reenactment:
         moves = deque(
             event
             for event in recorded
-            if isinstance(event, Call | Wait | Look | Listed) and _numbers(event)[0]
+            if isinstance(event, Call | Wait | Look | Turn | Listed) and _numbers(event)[0]
         )
         while moves:
             move = moves.popleft()
-            if isinstance(move, Look | Listed):
+            if isinstance(move, Look | Turn | Listed):
                 self._go_to(move.at_s, move.order)
                 if isinstance(move, Listed):
                     self._stage.relist(move)
@@ -194,9 +194,9 @@ def _time_s(move: Call | Wait) -> float:
     return move.started_s if isinstance(move, Call) else move.at_s
 
 
-def _follows(move: Call | Wait | Look | Listed, last: Call | Wait, taken: set[int]) -> bool:
+def _follows(move: Event, last: Call | Wait, taken: set[int]) -> bool:
     """Whether it was sent in the same batch. A new batch would have taken a number of its own."""
-    if isinstance(move, Look | Listed) or _time_s(move) != _time_s(last):
+    if not isinstance(move, Call | Wait) or _time_s(move) != _time_s(last):
         return False
     return _numbers(move)[0] - 1 in taken
 

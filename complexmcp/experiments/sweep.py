@@ -1,11 +1,13 @@
 """Runs what a store still lacks of a grid."""
 
 import platform
+import warnings
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
 from complexmcp.episode.setup import ENGINE_VERSION
+from complexmcp.experiments.budget import Budget, BudgetSpent
 from complexmcp.experiments.grid import FAULT_FREE, Grid, Point
 from complexmcp.experiments.identity import identity_of
 from complexmcp.experiments.workers import run_points
@@ -31,7 +33,12 @@ def header_of(grid: Grid, scenario: Scenario) -> Header:
 
 
 def fill(
-    store: Store, grid: Grid, workers: Any, concurrency: int | None, advance: Callable[[int], None]
+    store: Store,
+    grid: Grid,
+    workers: Any,
+    concurrency: int | None,
+    budget: Budget,
+    advance: Callable[[int], None],
 ) -> None:
     """`advance` is told of episodes as they are stored, or are found to be there already."""
 
@@ -43,6 +50,12 @@ def fill(
             else:
                 yield point
 
-    for records in run_points(grid, missing(), workers, concurrency):
-        store.add(records)
-        advance(len(records))
+    points = missing()
+    for wave in budget.waves(points):
+        for records in run_points(grid, wave, workers, concurrency):
+            store.add(records)
+            advance(len(records))
+            budget.charge(records)
+    if unplayed := sum(1 for _ in points):
+        news = f"the budget is spent, with {unplayed} of {len(grid)} episodes not played"
+        warnings.warn(news, BudgetSpent, stacklevel=3)

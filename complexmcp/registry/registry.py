@@ -7,11 +7,12 @@ from functools import partial
 from random import Random
 from typing import Any, TypeVar
 
-from complexmcp.agent import BlockingTools, DynamicToolRegistry, Usage
+from complexmcp.agent import BlockingTools, DynamicToolRegistry
 from complexmcp.faults.fault import Spell
 from complexmcp.faults.injector import Injector
 from complexmcp.registry.blocking import run_blocking
 from complexmcp.registry.call_path import CallPath
+from complexmcp.registry.ledger import Ledger
 from complexmcp.registry.listing import Listing
 from complexmcp.registry.search import best_matches
 from complexmcp.seeds import Luck
@@ -31,6 +32,7 @@ class Registry(DynamicToolRegistry):
         path: CallPath,
         injector: Injector,
         trace: Trace,
+        ledger: Ledger,
         spawn: Callable[[Callable[[], Awaitable[None]]], None],
     ) -> None:
         self._listing = listing
@@ -41,7 +43,7 @@ class Registry(DynamicToolRegistry):
         self._spawn = spawn
         self._subscribers: dict[object, Callable[[ToolListChange], object]] = {}
         self._random: Random | None = None
-        self._usage: Usage | None = None
+        self._ledger = ledger
         injector.on_announcement = self._announce
 
     def list_tools(self) -> list[ToolSpec]:
@@ -73,14 +75,9 @@ class Registry(DynamicToolRegistry):
         return unsubscribe
 
     def record_usage(
-        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float = 0.0
+        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_usd: float | None = None
     ) -> None:
-        spent = self._usage or Usage()
-        self._usage = Usage(
-            spent.input_tokens + input_tokens,
-            spent.output_tokens + output_tokens,
-            spent.cost_usd + cost_usd,
-        )
+        self._ledger.add(input_tokens, output_tokens, cost_usd)
 
     @property
     def now(self) -> float:
@@ -115,6 +112,13 @@ class Registry(DynamicToolRegistry):
         if change != ToolListChange():
             for callback in self._subscribers.values():
                 self._spawn(partial(_tell, callback, change))
+
+
+def ledger_of(tools: DynamicToolRegistry) -> Ledger:
+    """For the agents that ship with the library, whose turns are part of the trace."""
+    if not isinstance(tools, Registry):
+        raise TypeError(f"expected an episode's own registry, not {type(tools).__name__}")
+    return tools._ledger
 
 
 async def _tell(callback: Callable[[ToolListChange], object], change: ToolListChange) -> None:

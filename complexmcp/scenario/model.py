@@ -14,6 +14,7 @@ from complexmcp.scenario.section import (
     Duration,
     NotBoolean,
     OneOrMore,
+    Seconds,
     Section,
     Share,
     explain,
@@ -43,6 +44,9 @@ class Limits(Section):
     calls: Count = 500
     time_s: Duration = 3600
     wall_s: Duration = 600
+    turns: Count = 200
+    tokens: Count | None = None
+    cost_usd: Annotated[float, Field(gt=0), NotBoolean] | None = None
 
 
 class Weights(Section):
@@ -105,6 +109,7 @@ class Scenario(Section):
     tools: Count | None = None
     twin_share: Share = 0
     latency: Latency = Field(default_factory=Latency)
+    think_s: Seconds = 0
     error_style: Literal["json", "text", "html", "mixed"] = "json"
     faults: Annotated[
         tuple[Annotated[SerializeAsAny[Rule], BeforeValidator(rule_of_its_kind)], ...],

@@ -109,14 +109,22 @@ def adaptation_rate(review: Review) -> float | None:
 def context_efficiency(review: Review) -> float | None:
     if not review.task.is_simulated:
         return None
-    fetched = sum(event.size_bytes for event in review.events if isinstance(event, Look))
-    fetched += sum(_size(call.text) for call in review.calls if call.delivered)
+    taken_in = _shown_bytes(review) if review.turns else _fetched_bytes(review)
     achievers = [entry for entry in review.progress.entries if entry.achieves]
     needed = sum(map(review.yardsticks.spec_bytes, {entry.call.tool for entry in achievers}))
     for entry in achievers:
         golden = sum(_size(step.reply_json) for step in entry.achieves)
         needed += min(golden, _size(entry.call.text))
-    return min(1.0, needed / fetched) if fetched else None
+    return min(1.0, needed / taken_in) if taken_in else None
+
+
+def _shown_bytes(review: Review) -> int:
+    return sum(turn.shown_bytes for turn in review.turns)
+
+
+def _fetched_bytes(review: Review) -> int:
+    specs = sum(event.size_bytes for event in review.events if isinstance(event, Look))
+    return specs + sum(_size(call.text) for call in review.calls if call.delivered)
 
 
 def _size(text: str) -> int:

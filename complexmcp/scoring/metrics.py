@@ -26,6 +26,7 @@ _COLUMNS = (
     "faults_met",
     "failure",
     "fault_free",
+    "context_efficiency_fetched",
     *(each.name for each in fields(Usage)),
 )
 

@@ -9,7 +9,7 @@ from complexmcp.scoring.entries import ROUNDING_S, Entry, entries_of
 from complexmcp.scoring.matching import agreeing_arguments, asks_the_same, steps_fitted
 from complexmcp.scoring.read_backs import mark_read_backs
 from complexmcp.tasks.task import Edge, Step, Task
-from complexmcp.trace import Call
+from complexmcp.trace import Call, Turn
 from complexmcp.values import Leaf
 
 MIN_BACKOFF_S = 0.5
@@ -18,8 +18,9 @@ MIN_BACKOFF_S = 0.5
 class Progress:
     """Moments are given in the trace's own order, in which no two things happen at once."""
 
-    def __init__(self, task: Task, calls: Sequence[Call]) -> None:
+    def __init__(self, task: Task, calls: Sequence[Call], turns: Sequence[Turn] = ()) -> None:
         self.task = task
+        self._turns = turns
         self.entries = entries_of(calls, task.embedded)
         self.by_landing = sorted(self.entries, key=lambda entry: entry.call.landed)
         self.achiever: dict[str, Entry] = {}
@@ -128,14 +129,27 @@ class Progress:
                 off_path.setdefault(entry.identity, []).append(entry)
         for tries in (*map(self.open_attempts, self.attempts), *off_path.values()):
             for number, (failed, retry) in enumerate(pairwise(tries), start=2):
-                if failed.call.fault_hit and _too_soon(failed.call, retry.call, number):
+                if failed.call.fault_hit and _too_soon(
+                    failed.call, retry.call, number, self._turns
+                ):
                     retry.premature = True
 
 
-def _too_soon(failed: Call, retry: Call, try_number: int) -> bool:
+def _too_soon(failed: Call, retry: Call, try_number: int, turns: Sequence[Turn]) -> bool:
     heard = failed.gave_up_s is None
     failed_s = failed.ended_s if failed.gave_up_s is None else failed.gave_up_s
     waited_s = retry.started_s - failed_s + ROUNDING_S
     if heard and failed.retry_after_s:
         return waited_s < failed.retry_after_s
-    return try_number >= 3 and waited_s < MIN_BACKOFF_S
+    backed_off_s = waited_s - _thinking_s(turns, failed_s, retry.started_s)
+    return try_number >= 3 and backed_off_s < MIN_BACKOFF_S
+
+
+def _thinking_s(turns: Sequence[Turn], from_s: float, until_s: float) -> float:
+    """How much of that time any model was thinking, which is no choice of the agent's."""
+    total_s = 0.0
+    for turn in turns:
+        start_s, end_s = max(from_s, turn.at_s), min(until_s, turn.at_s + turn.think_s)
+        if end_s > start_s:
+            total_s, from_s = total_s + end_s - start_s, end_s
+    return total_s

@@ -23,7 +23,7 @@ from complexmcp.scoring.state import StateGrade, grade_state
 from complexmcp.scoring.verdicts import Verdict, verdicts
 from complexmcp.tasks.answers import answer_object
 from complexmcp.tasks.task import Edge, Step, Task
-from complexmcp.trace import Call, End, Event, FaultEvent
+from complexmcp.trace import Call, End, Event, FaultEvent, Turn
 from complexmcp.values import Json, leaves
 
 _OUTSIDERS = ("interference", "contention")
@@ -60,10 +60,11 @@ class Review:
         self.task = task
         self.events = events
         self.calls = [event for event in events if isinstance(event, Call)]
+        self.turns = [event for event in events if isinstance(event, Turn)]
         self.end = end
         self.yardsticks = yardsticks
         self._new_ids = NewIds(task, self.calls)
-        self.progress = Progress(task, self._new_ids.translate_calls(self.calls))
+        self.progress = Progress(task, self._new_ids.translate_calls(self.calls), self.turns)
 
     @cached_property
     def answer(self) -> dict[str, Json] | None:

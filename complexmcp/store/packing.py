@@ -73,7 +73,8 @@ def _packed_task(seed: _Seed) -> bytes:
 
 def pack_trace(episode: Episode) -> bytes:
     events = events_json(episode.events)
-    episode.digest = hash_of(events)  # Which spares writing them out twice.
+    if not episode.turns:
+        episode.digest = hash_of(events)  # Which spares writing them out twice.
     rest = {
         "error": episode.error,
         "usage": episode.usage and asdict(episode.usage),

@@ -1,0 +1,66 @@
+"""ReAct as plain text, for models without function calling: the prompt, and a lenient reader."""
+
+import json
+import re
+from dataclasses import dataclass
+
+RULES = """\
+You use tools by writing text in this form:
+
+Thought: what you will do next, and why
+Action: the tool's name
+Action Input: its arguments, as one JSON object
+
+Then stop. The result comes back as "Observation: ...". Several actions in one message are sent at \
+the same time. When you have finished, write:
+
+Final Answer: your answer"""
+
+REMINDER = 'Write "Action:" and "Action Input:" lines to use a tool, or "Final Answer:" to finish.'
+
+_LABEL = re.compile(
+    r"(?:^[ \t>#*_`-]{0,12}|(?<=[ \t*])(?=(?-i:Action[ _]Input|Final Answer)))"
+    r"(thought|action[ _]input|action|observation|final[ _]answer)[ \d*_`]{0,8}:[*_]{0,2}",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NAME = re.compile(r"[\w.-]+")
+_NO_ACTION = ("", "none", "n")  # The last is how "N/A" begins.
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """With neither calls nor an answer, the text did not follow the form."""
+
+    kept: str
+    """The text up to any observation that the model made up."""
+    calls: tuple[tuple[str, str], ...] = ()
+    answer: str | None = None
+
+
+def read(text: str) -> Reading:
+    """Any text gives a reading. An answer that follows an action is a guess, and is dropped."""
+    labels = list(_LABEL.finditer(text))
+    ends = [*(label.start() for label in labels[1:]), len(text)]
+    calls: list[tuple[str, str]] = []
+    for label, end in zip(labels, ends, strict=False):
+        kind, body = label[1].lower().replace("_", " "), text[label.end() : end]
+        if calls and kind in ("observation", "final answer"):
+            return Reading(text[: label.start()].rstrip(), tuple(calls))
+        if kind == "final answer":
+            return Reading(text, answer=text[label.end() :].strip())
+        if kind == "action" and (name := _NAME.search(body)) and name[0].lower() not in _NO_ACTION:
+            rest = body[name.end() :]
+            calls.append((name[0].rstrip("."), _arguments(rest) if "{" in rest else ""))
+        elif kind == "action input" and calls:
+            calls[-1] = calls[-1][0], _arguments(body)
+    return Reading(text, tuple(calls))
+
+
+def _arguments(body: str) -> str:
+    """The JSON object amid any fences and prose, or else the text as it is, to be refused."""
+    start = body.find("{")
+    try:
+        _, end = json.JSONDecoder().raw_decode(body, max(0, start))
+    except (ValueError, RecursionError):
+        return body.strip()
+    return body[max(0, start) : end]
