@@ -8,6 +8,7 @@ from complexmcp.cli.check import check
 from complexmcp.cli.demo import demo
 from complexmcp.cli.export import export
 from complexmcp.cli.listing import list_things
+from complexmcp.cli.load import load
 from complexmcp.cli.report import report
 from complexmcp.cli.regrade import regrade
 from complexmcp.cli.replay import replay
@@ -35,6 +36,7 @@ app.command()(regrade)
 app.command()(shrink)
 app.command()(hunt)
 app.command()(serve)
+app.command()(load)
 app.command()(check)
 app.command("list")(list_things)
 

@@ -1,6 +1,7 @@
 """Writing to the terminal. Whatever an agent or a user wrote stays text."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -21,6 +22,10 @@ def console() -> Console:
 def printable(text: str, width: int | None = None) -> str:
     """On one line, with control characters spelt out, so that none can drive the terminal."""
     return legible(text, width).replace("\n", "\\n")
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: str = "") -> None:

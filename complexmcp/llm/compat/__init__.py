@@ -1,0 +1,1 @@
+"""Trying MCP servers with models: the parts of `chat`, `compat` and `load`."""
