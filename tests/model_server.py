@@ -36,8 +36,8 @@ class Say:
     output_tokens: int = 10
     finish: str | None = None
     """The finish reason, in the wire's own words."""
-    breaks: str | None = None
-    """Midway, the stream: "drops" its connection, "ends" tidily, or sends an "error" event."""
+    breaks: "str | Fail | None" = None
+    """Midway, the stream "drops", "ends" tidily, or sends an "error" event (or this one)."""
 
 
 @dataclass
@@ -319,8 +319,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, wire, say, model):
         events, ending = wire.stream(say, model)
-        if say.breaks:
-            ending = [wire.error(Fail(529, "Overloaded"))] if say.breaks == "error" else []
+        if fail := Fail(529, "Overloaded") if say.breaks == "error" else say.breaks:
+            ending = [fail.body or wire.error(fail)] if isinstance(fail, Fail) else []
         self._start(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         for event in events + ending:
             name = f"event: {event['type']}\n" if wire.name == "anthropic" else ""

@@ -12,6 +12,8 @@ from complexmcp.llm.models.errors import (
     UnknownModel,
 )
 from complexmcp.llm.models.model import Model, Reply
+from complexmcp.llm.models.opening import open_model
+from complexmcp.llm.models.recording import Playback, Recorder, reply_from_json, reply_to_json
 
 __all__ = [
     "BadKey",
@@ -20,9 +22,14 @@ __all__ = [
     "Model",
     "ModelError",
     "OffRecord",
+    "Playback",
     "ProviderFailure",
+    "Recorder",
     "Reply",
     "SchemaRejected",
     "TooManyTools",
     "UnknownModel",
+    "open_model",
+    "reply_from_json",
+    "reply_to_json",
 ]

@@ -1,0 +1,74 @@
+"""From a name such as `openai:NAME` to a model, with every mistake caught before any request."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from complexmcp.errors import Misconfigured, did_you_mean, needs_extra
+from complexmcp.llm.models.errors import BadKey, UnknownModel
+from complexmcp.llm.models.model import Model
+from complexmcp.llm.models.providers import PROVIDERS
+
+
+def open_model(
+    name: str,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    *,
+    transform_schemas: bool = True,
+    remove_fields: Iterable[str] = (),
+    retries: int = 6,
+    backoff_s: float = 1.0,
+    timeout_s: float = 600.0,
+    **settings: Any,
+) -> Model:
+    """`settings` are pydantic-ai's `ModelSettings`: `temperature`, `max_tokens` and so on."""
+    provider, _, model = name.partition(":")
+    if not model:
+        raise UnknownModel(f'"{name}" must be PROVIDER:NAME, with one of {", ".join(PROVIDERS)}')
+    if provider not in PROVIDERS:
+        raise UnknownModel(f'unknown provider "{provider}"; {did_you_mean(provider, PROVIDERS)}')
+    if base_url is not None and not re.match(r"https?://[^/\s]", base_url):
+        raise Misconfigured(f"{name}: the base URL must start with http:// or https:// and a host")
+    if retries < 0 or backoff_s < 0 or timeout_s <= 0:
+        raise Misconfigured(f"{name}: retries and backoff_s must be 0 or more, timeout_s above 0")
+    key = _key(name, api_key, PROVIDERS[provider].key_variables, required=base_url is None)
+    with needs_extra("llm"):
+        from complexmcp.llm.models.live import LiveModel
+
+        importlib.import_module(PROVIDERS[provider].sdk)
+    _check_settings(name, settings)
+    return LiveModel(
+        name=name,
+        base_url=base_url,
+        api_key=key,
+        transform_schemas=transform_schemas,
+        remove_fields=tuple(remove_fields),
+        retries=retries,
+        backoff_s=backoff_s,
+        timeout_s=timeout_s,
+        settings=settings,
+    )
+
+
+def _key(name: str, given: str | None, variables: tuple[str, ...], *, required: bool) -> str | None:
+    key = next(filter(None, [given, *map(os.environ.get, variables)]), "").strip()
+    if required and not key:
+        raise BadKey(f"{name} needs a key; set {' or '.join(variables)}")
+    if not (key.isascii() and key.isprintable()):
+        raise BadKey(f"{name}: the key has a character that no key has; check {variables[0]}")
+    return key or None
+
+
+def _check_settings(name: str, settings: Iterable[str]) -> None:
+    """pydantic-ai ignores what it does not know, so a misspelling would spoil a run unseen."""
+    from pydantic_ai.settings import ModelSettings
+
+    known = ModelSettings.__annotations__.keys() - {"max_retries"} | {"retries"}
+    particular = tuple(f"{provider}_" for provider in PROVIDERS)
+    for setting in settings:
+        if setting not in known and not setting.startswith(particular):
+            advice = did_you_mean(setting, known)
+            raise Misconfigured(f'{name}: unknown setting "{setting}"; {advice}')

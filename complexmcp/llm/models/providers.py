@@ -1,0 +1,83 @@
+"""The providers: where each finds its key, and how its client is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as Client
+
+Connect: TypeAlias = Callable[[str, str | None, str], "Client"]
+"""From a model's name, a base URL and a key."""
+
+# Left alone, pydantic-ai rewrites schemas unasked, and takes a stream that stops short for whole.
+_PROFILE: Any = {
+    "json_schema_transformer": None,
+    "openai_chat_streaming_requires_finish_reason": True,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    connect: Connect
+    sdk: str
+    key_variables: tuple[str, ...]
+    price_list: str
+    """Its id in genai-prices."""
+
+
+def _openai(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return OpenAIChatModel(name, provider=OpenAIProvider(url, key), profile=_PROFILE)
+
+
+def _xai(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+    provider = OpenAICompatibleProvider("xai", base_url=url or "https://api.x.ai/v1", api_key=key)
+    return OpenAIChatModel(name, provider=provider, profile=_PROFILE)
+
+
+def _cerebras(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.cerebras import CerebrasModel
+    from pydantic_ai.providers.cerebras import CerebrasProvider
+
+    provider = CerebrasProvider(api_key=key, base_url=url)
+    return CerebrasModel(name, provider=provider, profile=_PROFILE)
+
+
+def _anthropic(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    provider = AnthropicProvider(api_key=key, base_url=url)
+    return AnthropicModel(name, provider=provider, profile=_PROFILE)
+
+
+def _google(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url), profile=_PROFILE)
+
+
+def _groq(name: str, url: str | None, key: str) -> Client:
+    from pydantic_ai.models.groq import GroqModel
+    from pydantic_ai.providers.groq import GroqProvider
+
+    return GroqModel(name, provider=GroqProvider(api_key=key, base_url=url), profile=_PROFILE)
+
+
+PROVIDERS = {
+    "openai": Provider(_openai, "openai", ("OPENAI_API_KEY",), "openai"),
+    "anthropic": Provider(_anthropic, "anthropic", ("ANTHROPIC_API_KEY",), "anthropic"),
+    "google": Provider(_google, "google.genai", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "google"),
+    "xai": Provider(_xai, "openai", ("XAI_API_KEY",), "x-ai"),
+    "cerebras": Provider(_cerebras, "openai", ("CEREBRAS_API_KEY",), "cerebras"),
+    "groq": Provider(_groq, "groq", ("GROQ_API_KEY",), "groq"),
+}
