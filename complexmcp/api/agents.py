@@ -10,6 +10,7 @@ from complexmcp.agent import AgentFactory, AgentUnderTest
 from complexmcp.baselines import BASELINES
 from complexmcp.episode.entrant import Entrant
 from complexmcp.errors import ScenarioError, did_you_mean
+from complexmcp.llm import factory as llm
 from complexmcp.scenario.section import unknown
 from complexmcp.user_code import load_module
 from complexmcp.wire.command_agent import PREFIX, Command
@@ -18,7 +19,11 @@ AgentLike: TypeAlias = str | AgentFactory
 
 
 def resolve_agent(given: AgentLike, label: str | None = None) -> Entrant:
-    """Takes a baseline's name, `file.py:Class`, `module:Class`, `cmd:program`, or a callable."""
+    """Takes a baseline's name, `file.py:Class`, `module:Class`, `cmd:`, `llm:`, or a callable."""
+    if isinstance(given, str) and given.partition(":")[0] == "llm":
+        given = llm.parse(given.partition(":")[2])
+    if isinstance(given, llm.Factory):
+        return Entrant(label or given.label, given, given.argument or "YOUR_FILE.py:agent")
     if isinstance(given, str):
         if given in BASELINES:
             return Entrant(label or given, BASELINES[given], given)

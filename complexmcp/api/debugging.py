@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +11,55 @@ from complexmcp.api.agents import AgentLike, resolve_agent
 from complexmcp.api.results import Results
 from complexmcp.api.running import MetricsLike, whole_number
 from complexmcp.api.scenarios import resolve_scenario
+from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.episode import Episode
-from complexmcp.errors import ScenarioError
+from complexmcp.errors import ScenarioError, needs_extra
 from complexmcp.experiments import replay as replaying
 from complexmcp.experiments import shrink as shrinking
+from complexmcp.llm.factory import Factory
+from complexmcp.llm.models import OffRecord
 from complexmcp.scenario.model import Scenario
 from complexmcp.scoring.metrics import named
 from complexmcp.store.database import Store
 
 
-def replay(episode: Episode) -> Episode:
+def replay(episode: Episode, *, rerun: bool | AgentLike = False) -> Episode:
     """Make an episode's calls again, against a fresh world and without its agent.
 
     The result has the same digest. If the world no longer gives that, a `ReplayError` names the
     first event that differs, and what has changed. This loads the scenario's `catalogues`.
+
+    Args:
+        rerun: Run a model's agent again, on the replies that the episode recorded. This needs no
+            key. Pass the agent itself if a command line could not hold its settings.
     """
     _check_is_episode(episode)
     try:
+        if rerun:
+            return _rerun(episode, None if rerun is True else rerun)
         return replaying.replay(resolve_scenario(episode.scenario), episode)
     except replaying.ReplayError:
         raise
     except ScenarioError as error:
         raise replaying.ReplayError(f"its world can no longer be set up: {error}") from None
+
+
+def _rerun(episode: Episode, agent: AgentLike | None) -> Episode:
+    with needs_extra("llm"):
+        from complexmcp.llm.rerun import Echo
+
+    argument = episode._arguments[episode._arguments.index("--agent") + 1]
+    factory = (
+        resolve_agent(agent or argument).factory if agent or argument.startswith("llm:") else None
+    )
+    if not isinstance(factory, Factory):
+        advice = "if it was made by llm.agent, pass it as rerun"
+        raise replaying.ReplayError(f"{episode.agent} cannot be run again from replies; {advice}")
+    entrant = Entrant(episode.agent, replace(factory, model=Echo(episode)), argument)
+    try:
+        return replaying.rerun(resolve_scenario(episode.scenario), episode, entrant)
+    except OffRecord as error:
+        raise replaying.ReplayError(f"the agent goes on, but {error}") from None
 
 
 def shrink(

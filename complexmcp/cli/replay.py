@@ -20,6 +20,9 @@ def replay(
     agent: Annotated[str | None, typer.Option(help="Only the agent with this label.")] = None,
     seed: Annotated[int | None, typer.Option(help="Only this seed.")] = None,
     tools: Annotated[int | None, typer.Option(help="Only this number of tools.")] = None,
+    rerun: Annotated[
+        bool, typer.Option("--rerun", help="Run models' agents again on their recorded replies.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make stored episodes' calls again without their agents. Exits with 1 if any trace differs."""
@@ -33,7 +36,8 @@ def replay(
             if wanted.items() <= row.items():
                 count += 1
                 try:
-                    debugging.replay(store.episode(number))
+                    episode = store.episode(number)
+                    debugging.replay(episode, rerun=rerun and bool(episode.turns))
                 except ReplayError as error:
                     place = {name: row[name] for name in (*given, "trial", *store.header.varied)}
                     differing.append((place, str(error)))

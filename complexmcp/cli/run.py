@@ -9,21 +9,34 @@ from typing import Annotated, Any
 import typer
 
 from complexmcp.api.agents import resolve_agent
+from complexmcp.cli.agent_options import (
+    AgentOption,
+    BaseUrlOption,
+    DesignOption,
+    LlmOption,
+    ModelOption,
+    spelled_out,
+)
 from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
 from complexmcp.cli.terminal import console, print_json, print_table, printable
 from complexmcp.episode.episode import Episode, run_episode
-from complexmcp.trace import Call, End, Event, FaultEvent, HealthEvent, Wait, to_json
+from complexmcp.trace import Call, End, Event, FaultEvent, HealthEvent, Turn, Wait, to_json
 
 
 def run(
     scenario: ScenarioArgument,
-    agent: Annotated[str, typer.Option(help="A baseline's name, file.py:Class or cmd:PROGRAM.")],
+    agent: AgentOption,
     seed: Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")] = 0,
     tools: Annotated[int | None, typer.Option(help="How many tools are listed.")] = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    design: DesignOption = None,
+    llm_settings: LlmOption = None,
     assignments: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run one episode, and show its task, timeline and metrics."""
+    (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     setup = setup_from(scenario, assignments)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         episode = run_episode(setup, resolve_agent(agent), seed, tools, {})
@@ -48,6 +61,7 @@ def as_data(episode: Episode) -> dict[str, Any]:
         "solution": episode.solution and asdict(episode.solution),
         "feasible": episode.feasible,
         "metrics": dict(episode.metrics),
+        "usage": episode.usage and asdict(episode.usage),
         "why_failed": episode.why_failed,
         "error": episode.error,
         "calls": [{key: getattr(call, key) for key in call_keys} for call in episode.calls],
@@ -67,7 +81,8 @@ def show(episode: Episode) -> None:
     out.print()
     print_table(["at", "event", "outcome"], _timeline(episode), right="0")
     out.print()
-    cells = [(name, _figure(value)) for name, value in episode.metrics.items()]
+    figures = {**episode.metrics, **(asdict(episode.usage) if episode.usage else {})}
+    cells = [(name, _figure(value)) for name, value in figures.items()]
     half = (len(cells) + 1) // 2
     pairs = zip(cells[:half], [*cells[half:], ("", "")], strict=False)
     print_table(["metric", "value"] * 2, [(*left, *right) for left, right in pairs], right="13")
@@ -113,6 +128,10 @@ def _news(event: Event) -> tuple[str, str] | None:
             return f"* {event.server} is {event.state.replace('maint', 'under maint')}", ""
         case Wait():
             return f"waits {event.for_s:g} s", ""
+        case Turn(messages=[*_, said]):
+            words = " ".join(said.text.split()) or ", ".join(name for name, _ in said.calls)
+            tokens = f"{event.input_tokens:,} + {event.output_tokens:,} tokens"
+            return printable(f"{event.speaker}: {words}", 64), tokens
         case End(status=None):
             return "ends", event.ended_by
         case End():

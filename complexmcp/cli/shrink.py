@@ -10,6 +10,14 @@ import typer
 
 from complexmcp.api.agents import resolve_agent
 from complexmcp.api.scenarios import resolve_scenario
+from complexmcp.cli.agent_options import (
+    AgentOption,
+    BaseUrlOption,
+    DesignOption,
+    LlmOption,
+    ModelOption,
+    spelled_out,
+)
 from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
 from complexmcp.cli.terminal import console, print_json, printable
 from complexmcp.episode.entrant import Entrant
@@ -19,7 +27,6 @@ from complexmcp.experiments import hunt as hunting
 from complexmcp.experiments import shrink as shrinking
 from complexmcp.scenario.model import as_data
 
-AgentOption = Annotated[str, typer.Option(help="A baseline's name, or file.py:Class.")]
 ToolsOption = Annotated[int | None, typer.Option(help="How many tools are listed.")]
 OutOption = Annotated[Path | None, typer.Option(help="A YAML file for the shrunk scenario.")]
 
@@ -31,10 +38,15 @@ def shrink(
     tools: ToolsOption = None,
     budget: Annotated[int, typer.Option(help="The most runs to shrink with.")] = shrinking.BUDGET,
     out: OutOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    design: DesignOption = None,
+    llm_settings: LlmOption = None,
     assignments: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Reduce a failed episode's faults to the fewest that still break the agent."""
+    (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     with _running_agents(as_json):
         setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)
         episode = run_episode(setup, entrant, seed, tools, {})
@@ -52,10 +64,15 @@ def hunt(
         int, typer.Option(min=1, help="The most runs to shrink with.")
     ] = shrinking.BUDGET,
     out: OutOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    design: DesignOption = None,
+    llm_settings: LlmOption = None,
     assignments: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search seeds and fault mixes for a failure, and shrink it. Exits with 1 if it finds one."""
+    (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     with _running_agents(as_json):
         setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)
         found = hunting.hunt(setup, entrant, tools, budget)

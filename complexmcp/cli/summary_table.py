@@ -25,7 +25,12 @@ _MEANS: _Columns = {
 _SPENDING: _Columns = {
     "tokens in": lambda row: _figure(row["input_tokens"], ",.0f"),
     "tokens out": lambda row: _figure(row["output_tokens"], ",.0f"),
-    "cost in USD": lambda row: _ranged(row, "cost_usd", ".4f"),
+    "cost in USD": lambda row: _ranged(row, "cost_usd", ".4f") if "cost_usd" in row else "n/a",
+}
+_TURNS: _Columns = {
+    "turns": lambda row: _figure(row["turns"], ".1f"),
+    "first token (s)": lambda row: _figure(row.get("first_token_s", math.nan)),
+    "overhead (bytes)": lambda row: _figure(row["overhead_bytes"], ",.0f"),
 }
 _DIFFERENCES: _Columns = {
     "success": lambda row: _ranged(row, "success", "+z.2f"),
@@ -48,8 +53,10 @@ def show_summary(results: Results, *, as_json: bool) -> None:
     for heading, section in _sections(rows, varied).items():
         _show(f"Fingerprint {section[0]['fingerprint']}", heading, section, _MEANS)
         _say(_scored(section))
-        if spenders := [row for row in section if row.get("cost_usd_n")]:
+        if spenders := [row for row in section if row.get("input_tokens_n")]:
             _show("Spent in an episode", heading, spenders, _SPENDING)
+        if talkers := [row for row in section if row.get("turns_n")]:
+            _show("The model in an episode", heading, talkers, _TURNS)
         print()
     further = []
     if (k := df["trial"].nunique()) > 1:

@@ -2,7 +2,9 @@
 
 import re
 import sys
-from contextlib import redirect_stdout
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -10,23 +12,27 @@ import typer
 
 from complexmcp.api import sweeping
 from complexmcp.api.results import Results
+from complexmcp.cli.agent_options import (
+    AGENT_HELP,
+    BaseUrlOption,
+    DesignOption,
+    LlmOption,
+    ModelOption,
+    spelled_out,
+)
 from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
 from complexmcp.cli.summary_table import show_summary
 from complexmcp.cli.terminal import printable
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
+from complexmcp.experiments.budget import BudgetSpent
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.scenario.reading import parse_yaml
 
 
 def sweep(
     scenario: ScenarioArgument,
-    agents: Annotated[
-        list[str],
-        typer.Option(
-            "--agent", help="A baseline's name, file.py:Class or cmd:PROGRAM. Repeatable."
-        ),
-    ],
+    agents: Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")],
     tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
     seeds: Annotated[str, typer.Option(help="How many (50), or which (0-49 or 3,7).")] = "50",
     trials: Annotated[int, typer.Option(min=1, help="How often each episode is run.")] = 1,
@@ -37,6 +43,14 @@ def sweep(
     fault_free: Annotated[
         bool, typer.Option("--fault-free", help="Also run each episode without its faults.")
     ] = False,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    design: DesignOption = None,
+    llm_settings: LlmOption = None,
+    budget_usd: Annotated[
+        float | None, typer.Option(help="Start no further episode once this is spent.")
+    ] = None,
+    budget_tokens: Annotated[int | None, typer.Option(help="The same, in tokens.")] = None,
     assignments: SetOption = None,
     out: Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")] = None,
     workers: Annotated[
@@ -55,11 +69,12 @@ def sweep(
     """Run every agent on every seed at every tool count, and show the summary."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise ScenarioError(f"--fail-under: expected a rate from 0 to 1, not {fail_under:g}")
+    kept = f"the same command resumes from {out}" if out else "with --out it could be resumed"
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _noting_a_spent_budget() as spent:
             results = sweeping.sweep(
                 setup_from(scenario, assignments),
-                agents=agents,
+                agents=spelled_out(agents, model, base_url, design, llm_settings),
                 seeds=range(int(seeds)) if seeds.isdecimal() else _numbers("--seeds", seeds),
                 tools=None if tools is None else _numbers("--tools", tools),
                 trials=trials,
@@ -68,15 +83,35 @@ def sweep(
                 out=out,
                 workers=int(workers) if workers and re.fullmatch(r"-?\d+", workers) else workers,
                 concurrency=concurrency,
+                budget_usd=budget_usd,
+                budget_tokens=budget_tokens,
             )
     except KeyboardInterrupt:
-        kept = f"the same command resumes from {out}" if out else "with --out it could be resumed"
         _stop(f"Interrupted; {kept}", 130)
     except OSError as error:
         _stop(f"OSError: {error}", 2)
     show_summary(results, as_json=as_json)
+    if spent:
+        _stop(f"Stopped, since {spent[0]}; {kept}", 3)
     if fail_under is not None and (shortfalls := _shortfalls(results, fail_under)):
         _stop(f"--fail-under {fail_under:g}: {'; '.join(shortfalls)}", 1)
+
+
+@contextmanager
+def _noting_a_spent_budget() -> Iterator[list[str]]:
+    """Other warnings are shown as usual."""
+    spent: list[str] = []
+    show = warnings.showwarning
+
+    def note(message: Warning | str, *rest: Any, **options: Any) -> None:
+        if isinstance(message, BudgetSpent):
+            spent.append(str(message))
+        else:
+            show(message, *rest, **options)
+
+    with warnings.catch_warnings(action="always", category=BudgetSpent):
+        warnings.showwarning = note
+        yield spent
 
 
 def _stop(line: str, code: int) -> NoReturn:

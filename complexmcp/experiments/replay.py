@@ -6,7 +6,8 @@ from os.path import commonprefix
 
 from pydantic_core import to_jsonable_python
 
-from complexmcp.episode.episode import Episode
+from complexmcp.episode.entrant import Entrant
+from complexmcp.episode.episode import Episode, run_episode
 from complexmcp.episode.setup import ENGINE_VERSION, Setup
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.reenactment import Reenactment
@@ -33,6 +34,18 @@ def replay(setup: Setup, episode: Episode) -> Episode:
         events=events,
         _yardsticks=setup.yardsticks(episode.seed),
     )
+    return _checked(setup, episode, again)
+
+
+def rerun(setup: Setup, episode: Episode, entrant: Entrant) -> Episode:
+    """With an agent that should do just as the episode's did."""
+    if setup.mounts:
+        raise ReplayError("it would call real servers again; replay it without rerun")
+    again = run_episode(setup, entrant, episode.seed, episode.tools, episode._collectors)
+    return _checked(setup, episode, replace(again, _arguments=episode._arguments))
+
+
+def _checked(setup: Setup, episode: Episode, again: Episode) -> Episode:
     if problem := next(_differences(episode, again), None):
         raise ReplayError("; ".join([problem, *_changes_to_the_world(setup, episode)]))
     return again

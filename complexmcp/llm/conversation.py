@@ -9,6 +9,7 @@ It knows nothing of episodes, so that it runs on any event loop and over any too
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import ToolDefinition
@@ -21,16 +22,10 @@ from pydantic_ai.messages import (
 )
 
 from complexmcp.errors import Ended
-from complexmcp.llm.dialects import (
-    Dialect,
-    FunctionCalling,
-    Move,
-    Spec,
-    parse_arguments,
-    schema_text,
-)
+from complexmcp.llm.dialects import Dialect, FunctionCalling, Move, parse_arguments
 from complexmcp.llm.history import BYTES_PER_TOKEN, History, clipped
 from complexmcp.llm.models import ContextOverflow, MalformedCall, Model, Reply
+from complexmcp.llm.specs import Spec, schema_text
 from complexmcp.tool_spec import ToolResult, ToolSpec, size_bytes
 from complexmcp.trace import Message, Turn
 
@@ -59,7 +54,7 @@ class Conversation:
         call: Makes one call. A turn's calls are all started at once.
         context_tokens: Old rounds are dropped, and long results cut, to stay within about this.
         max_turns: For one question. Past it, `ask` raises `Ended`.
-        overhead: The roles and the tools whose messages come from another member of a team.
+        overhead: `user`, or a tool's name, if its messages come from another member of a team.
     """
 
     def __init__(
@@ -160,21 +155,20 @@ class Conversation:
     async def _answer_calls(self, move: Move, asked: Message) -> None:
         results = await asyncio.gather(*(self._result_of(*call) for call in move.calls))
         room = self._room_bytes - self._fixed_bytes - asked.size_bytes - move.said.size_bytes
-        texts = [clipped(text, room / len(results)) for text in results]
-        heard = [
-            Message("tool", text, tool=name, overhead=name in self._overhead)
-            for (name, _), text in zip(move.calls, texts, strict=True)
-        ]
-        self._note(move, heard, self._dialect.answer(move, texts))
+        heard = [replace(each, text=clipped(each.text, room / len(results))) for each in results]
+        self._note(move, heard, self._dialect.answer(move, [each.text for each in heard]))
 
-    async def _result_of(self, name: str, written: str) -> str:
+    async def _result_of(self, name: str, written: str) -> Message:
         try:
             arguments = parse_arguments(written)
         except ValueError as problem:
             await self._witness.garbled(name, written)
-            return f"Error: invalid arguments: {problem}. You sent: {written[:200]}"
-        result = await self._call(name, arguments)
-        return f"Error: {result.text}" if result.is_error else result.text
+            result = ToolResult(True, f"invalid arguments: {problem}. You sent: {written[:200]}")
+        else:
+            result = await self._call(name, arguments)
+        if result.is_error:
+            return Message("tool", f"Error: {result.text}", tool=name)
+        return Message("tool", result.text, tool=name, overhead=name in self._overhead)
 
     def _note(self, move: Move, heard: list[Message], *request: ModelRequest) -> None:
         self._news += heard

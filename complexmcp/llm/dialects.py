@@ -16,25 +16,8 @@ from pydantic_ai.messages import (
 )
 
 from complexmcp.llm import react
+from complexmcp.llm.specs import Spec, schema_text
 from complexmcp.trace import Message
-
-
-class Spec(Protocol):
-    """What a model is told of a tool. A `ToolSpec` is one, and so is a `PlainSpec`."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def input_schema(self) -> dict[str, Any]: ...
-
-
-@dataclass(frozen=True, slots=True)
-class PlainSpec:
-    name: str
-    description: str
-    input_schema: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +115,6 @@ def parse_arguments(text: str) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise ValueError("they must be one JSON object")
     return arguments
-
-
-def schema_text(spec: Spec) -> str:
-    return json.dumps(spec.input_schema, ensure_ascii=False, separators=(",", ":"))
 
 
 def _refuse(constant: str) -> None:

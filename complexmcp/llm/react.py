@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 RULES = """\
@@ -23,6 +24,7 @@ _LABEL = re.compile(
     r"(thought|action[ _]input|action|observation|final[ _]answer)[ \d*_`]{0,8}:[*_]{0,2}",
     re.IGNORECASE | re.MULTILINE,
 )
+_DECODER = json.JSONDecoder()
 _NAME = re.compile(r"[\w.-]+")
 _NO_ACTION = ("", "none", "n")  # The last is how "N/A" begins.
 
@@ -39,10 +41,10 @@ class Reading:
 
 def read(text: str) -> Reading:
     """Any text gives a reading. An answer that follows an action is a guess, and is dropped."""
-    labels = list(_LABEL.finditer(text))
-    ends = [*(label.start() for label in labels[1:]), len(text)]
     calls: list[tuple[str, str]] = []
-    for label, end in zip(labels, ends, strict=False):
+    end = 0
+    while label := _LABEL.search(text, end):
+        end = _end_of_section(text, label.end())
         kind, body = label[1].lower().replace("_", " "), text[label.end() : end]
         if calls and kind in ("observation", "final answer"):
             return Reading(text[: label.start()].rstrip(), tuple(calls))
@@ -56,11 +58,20 @@ def read(text: str) -> Reading:
     return Reading(text, tuple(calls))
 
 
+def _end_of_section(text: str, start: int) -> int:
+    """Where the next label is. What looks like one inside a JSON object is data."""
+    following = _LABEL.search(text, start)
+    if following and (brace := text.find("{", start, following.start())) >= 0:
+        with suppress(ValueError, RecursionError):
+            following = _LABEL.search(text, _DECODER.raw_decode(text, brace)[1])
+    return following.start() if following else len(text)
+
+
 def _arguments(body: str) -> str:
     """The JSON object amid any fences and prose, or else the text as it is, to be refused."""
     start = body.find("{")
     try:
-        _, end = json.JSONDecoder().raw_decode(body, max(0, start))
+        _, end = _DECODER.raw_decode(body, max(0, start))
     except (ValueError, RecursionError):
         return body.strip()
     return body[max(0, start) : end]

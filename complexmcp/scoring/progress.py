@@ -57,14 +57,16 @@ class Progress:
         return {value: entry for entry in reversed(self.by_landing) for value in entry.values}
 
     def _find_achievers(self) -> None:
-        task = self.task
+        by_tool, free, achiever = self.task.steps_by_tool, self.task.free_texts, self.achiever
         for entry in self.by_landing:
-            if candidates := task.steps_by_tool.get(entry.call.tool):
-                entry.fits = steps_fitted(entry, candidates, task.free_texts)
-                fresh = [step for step in entry.fits if step.id not in self.achiever]
+            if candidates := by_tool.get(entry.call.tool):
+                entry.asks_for = [step for step in candidates if asks_the_same(entry, step, free)]
+                entry.fits = steps_fitted(entry, candidates)
+                fresh = [step for step in entry.fits if step.id not in achiever]
                 one_write = entry.call.traits.writes and fresh and entry.call.tool == fresh[0].tool
                 entry.achieves = fresh[:1] if one_write else fresh
-                self.achiever |= {step.id: entry for step in entry.achieves}
+                for step in entry.achieves:
+                    achiever[step.id] = entry
                 wrote = entry.call.changes or entry.call.traits.unsafe_to_repeat
                 entry.doubles = bool(entry.fits and not fresh and wrote)
 
@@ -72,9 +74,9 @@ class Progress:
         """A read-back attempts nothing, though a later step may use the same tool."""
         by_tool = self.task.steps_by_tool
         writes = [e for e in self.entries if e.call.traits.writes and e.call.tool in by_tool]
-        mark_read_backs(
-            [e for e in self.entries if not self._asks_for_a_step(e)] if writes else [], writes
-        )
+        spare = [e for e in self.entries if not e.achieves and not e.call.traits.writes]
+        if writes and spare:
+            mark_read_backs([each for each in spare if not self._asks_for_a_step(each)], writes)
         for entry in self.entries:
             if not entry.checks and (candidates := by_tool.get(entry.call.tool)):
                 entry.attempts = self._best_matches(entry, candidates)
@@ -92,25 +94,22 @@ class Progress:
         sent = entry.call.sent
         return any(
             self.achieved_at(step.id) > sent
-            and asks_the_same(entry, step, self.task.free_texts)
             and all(self.met_before(edge, sent) for edge in self.task.edges_into[step.id])
-            for step in self.task.steps_by_tool.get(entry.call.tool, ())
+            for step in entry.asks_for
         )
 
-    def _best_matches(self, entry: Entry, candidates: list[Step]) -> list[Step]:
+    def _best_matches(self, entry: Entry, candidates: list[Step]) -> Sequence[Step]:
         if len(candidates) == 1:
             return candidates
+        if len(entry.asks_for) == 1:
+            return entry.asks_for
         sent, free = entry.call.sent, self.task.free_texts
-        if batched := [
-            step
-            for step in candidates
-            if entry.call.tool in step.batches and asks_the_same(entry, step, free)
-        ]:
+        if batched := [step for step in entry.asks_for if entry.call.tool in step.batches]:
             return batched
 
         def rank(step: Step) -> tuple[int, ...]:
             return (
-                asks_the_same(entry, step, free),
+                any(step is each for each in entry.asks_for),
                 agreeing_arguments(entry, step, free),
                 step in entry.achieves,
                 self.achieved_at(step.id) > sent,
@@ -123,11 +122,12 @@ class Progress:
         """Calls that attempt no step are tries at the same thing if they are the same call."""
         if not any(entry.call.fault_hit for entry in self.entries):
             return
+        retried = [step for step, tries in self.attempts.items() if len(tries) > 1]
         off_path: dict[tuple[str, str], list[Entry]] = {}
         for entry in self.entries:
             if not entry.attempts:
                 off_path.setdefault(entry.identity, []).append(entry)
-        for tries in (*map(self.open_attempts, self.attempts), *off_path.values()):
+        for tries in (*map(self.open_attempts, retried), *off_path.values()):
             for number, (failed, retry) in enumerate(pairwise(tries), start=2):
                 if failed.call.fault_hit and _too_soon(
                     failed.call, retry.call, number, self._turns

@@ -165,7 +165,8 @@ class Review:
         if not self.task.steps:
             return [*map(self._incident_of, troubled_calls(self.progress.entries))]
         found = []
-        for step in self.steps:
+        hit = {s.id for e in self.progress.entries if e.call.fault_hit for s in e.attempts}
+        for step in (step for step in self.steps if step.id in hit):
             tries = self.progress.open_attempts(step.id)
             if kinds := [entry.call.fault or "" for entry in tries if entry.call.fault_hit]:
                 recovered = self.success or self.progress.settled_at(step.id) < self.end.order

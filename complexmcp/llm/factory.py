@@ -1,0 +1,173 @@
+"""`agent`: a model and its settings as an agent factory, and as text for a command line."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from complexmcp.agent import AgentUnderTest, DynamicToolRegistry
+from complexmcp.errors import ScenarioError, needs_extra
+from complexmcp.llm import models
+from complexmcp.llm.models import Model
+from complexmcp.llm.shelves import Ranker
+from complexmcp.scenario.section import unknown
+
+DESIGNS = ("function-calling", "react", "retrieval", "team")
+RANKERS = ("bm25", "embeddings")
+
+_DEFAULTS = {"design": DESIGNS[0], "k": 10, "ranker": RANKERS[0]}
+_NOT_IN_LABEL = ("base_url", "instructions")
+_MAY_HOLD_SECRETS = ("api_key", "extra_headers")
+_SEPARATOR = re.compile(r",(?=\s*[\w-]+=)")
+
+
+@dataclass(frozen=True)
+class Factory:
+    """It holds only settings, so it pickles, and its identity does not depend on the key."""
+
+    can_sleep: ClassVar[bool] = False
+    concurrency: ClassVar[int] = 4
+
+    model: str | Model
+    options: dict[str, Any]
+    """Those that differ from their defaults, in a fixed order."""
+    api_key: str | None = field(default=None, repr=False)
+
+    def __call__(self, tools: DynamicToolRegistry) -> AgentUnderTest:
+        with needs_extra("llm"):
+            from complexmcp.llm.designs import INSTRUCTIONS, ModelAgent
+
+        settings = {
+            **_DEFAULTS,
+            "context_tokens": None,
+            "instructions": INSTRUCTIONS,
+        } | self.options
+        own = {
+            name: settings.pop(name) for name in ("design", "k", "context_tokens", "instructions")
+        }
+        ranker, model = _ranker(settings.pop("ranker")), self.model
+        settings.pop("label", None)
+        if isinstance(model, str):
+            model = models.open_model(model, api_key=self.api_key, **settings)
+        return ModelAgent(tools, model, ranker=ranker, **own)
+
+    @property
+    def label(self) -> str:
+        name = self.model if isinstance(self.model, str) else self.model.name
+        shown = {
+            key: getattr(value, "__name__", type(value).__name__) if callable(value) else value
+            for key, value in self.options.items()
+            if key not in _NOT_IN_LABEL
+        }
+        return str(self.options.get("label") or _written(name, shown))
+
+    @property
+    def argument(self) -> str | None:
+        """What `--agent` takes. None if a command line cannot hold all the settings."""
+        if isinstance(self.model, str):
+            with suppress(TypeError):
+                return f"llm:{_written(self.model, self.options)}"
+        return None
+
+    def __repr__(self) -> str:
+        return f"llm.agent({self.label})"
+
+
+def agent(
+    model: str | Model,
+    *,
+    design: str = DESIGNS[0],
+    k: int = 10,
+    ranker: str | Ranker = RANKERS[0],
+    context_tokens: int | None = None,
+    instructions: str | None = None,
+    label: str | None = None,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    **settings: Any,
+) -> Factory:
+    """An agent for `cm.run` and `cm.sweep`, backed by a language model.
+
+    Args:
+        model: A name such as `"openai:NAME"`, or a `Model`.
+        design: `function-calling`, `react`, `retrieval` or `team`.
+        k: For `retrieval`, how many tools the task and each search bring up.
+        ranker: For `retrieval`: `bm25`, `embeddings`, or a function `(specs, query, k)`.
+        context_tokens: Keep each request to about this size, by dropping its oldest rounds.
+        instructions: A system prompt in the place of the usual one.
+        label: Its name in tables. By default, the model and the settings that you gave.
+        base_url: Where the provider, or a server that speaks its format, is.
+        api_key: By default, from the provider's usual variable. It is never stored or shown.
+        settings: For the model, such as `temperature=0`.
+    """
+    if not isinstance(model, str | Model):
+        raise ScenarioError(f'model: expected a name such as "openai:NAME", not {model!r}')
+    if design not in DESIGNS:
+        raise ScenarioError(f"design: {unknown('design', design, DESIGNS)}")
+    if not callable(ranker) and ranker not in RANKERS:
+        raise ScenarioError(f"ranker: {unknown('ranker', ranker, RANKERS)}")
+    _check_count("k", k)
+    if context_tokens is not None:
+        _check_count("context_tokens", context_tokens)
+    given = {"design": design, "k": k, "ranker": ranker, "context_tokens": context_tokens}
+    given |= {"instructions": instructions, "label": label, "base_url": base_url}
+    for name in ("instructions", "label", "base_url"):
+        if not isinstance(given[name], str | None):
+            raise ScenarioError(f"{name}: expected text, not {given[name]!r}")
+    if base_url and ("@" in (url := urlsplit(base_url)).netloc or url.query):
+        raise ScenarioError(
+            "base_url: it is stored with results, so it cannot hold a login or query"
+        )
+    given |= sorted(settings.items())
+    options = {name: value for name, value in given.items() if value != _DEFAULTS.get(name)}
+    if design != "retrieval" and (idle := sorted(options.keys() & {"k", "ranker"})):
+        raise ScenarioError(f"{idle[0]}: only the retrieval design uses it")
+    if isinstance(model, Model) and (base_url or api_key or settings):
+        raise ScenarioError("model: one that is already open takes no base_url, key or settings")
+    return Factory(model, options, api_key)
+
+
+def parse(text: str) -> Factory:
+    """From `openai:NAME,design=react,temperature=0`. A value is JSON, or else plain text."""
+    model, *pairs = _SEPARATOR.split(text)
+    split = (pair.strip().partition("=") for pair in pairs)
+    options = {key.replace("-", "_"): _value(value) for key, _, value in split}
+    if not model or "," in model or "model" in options:
+        raise ScenarioError("agent: write llm:PROVIDER:NAME, and then any ,KEY=VALUE")
+    if secret := [name for name in _MAY_HOLD_SECRETS if name in options]:
+        raise ScenarioError(f"agent: {secret[0]} cannot go on a command line; use the environment")
+    return agent(model, **options)
+
+
+def _written(model: str, options: Mapping[str, Any]) -> str:
+    told = {key: value for key, value in options.items() if key not in _MAY_HOLD_SECRETS}
+    return ",".join([model, *(f"{key}={_text(value)}" for key, value in told.items())])
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[^\s,]+", value) and _value(value) == value:
+        return value
+    return _SEPARATOR.sub(r"\\u002c", json.dumps(value, separators=(",", ":"), sort_keys=True))
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _check_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise ScenarioError(f"{name}: expected a whole number from 1, not {value!r}")
+
+
+def _ranker(given: str | Ranker) -> Ranker | None:
+    if given == "embeddings":
+        from complexmcp.llm.retrieval import by_embeddings
+
+        return by_embeddings
+    return given if callable(given) else None
