@@ -4,17 +4,21 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 WITH_NODE := PATH="$(CURDIR)/.interop/node/bin:$$PATH"
 NODE_IS_RECENT := const [a, b] = process.versions.node.split("."); process.exit(+(a * 100 + +b < 2219))
 
-.PHONY: demo test interop proof lint bench
+.PHONY: demo test interop frameworks proof lint bench
 
 demo: .venv/.installed
 	$(BIN)/complexmcp demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --ignore tests/interop
+	$(BIN)/pytest -q -n auto --ignore tests/interop --ignore tests/frameworks
 
 interop: .venv/.installed-dev
 	$(MAKE) --no-print-directory -j 2 .interop/.installed .venv-mcp1/.installed
 	$(WITH_NODE) $(BIN)/pytest -q -n auto tests/interop
+
+# Without cached bytecode, each start of CrewAI takes several times as long.
+frameworks: .venv-frameworks/.installed .venv-crewai/.installed
+	PYTHONDONTWRITEBYTECODE= .venv-frameworks/bin/pytest -q -n auto tests/frameworks
 
 proof: .venv/.installed-dev
 	COMPLEXMCP_TASKS=106 COMPLEXMCP_SEEDS=200 $(BIN)/pytest -q -n auto -rP \
@@ -59,4 +63,20 @@ $(BIN)/python:
 .venv-mcp1/.installed:
 	$(PYTHON) -m venv .venv-mcp1
 	.venv-mcp1/bin/python -m pip install --quiet --disable-pip-version-check --no-compile mcp==1.30.0
+	touch $@
+
+# The frameworks bring some 250 packages, which uv installs in seconds.
+.venv-uv/.installed:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet --disable-pip-version-check uv==0.13.15
+	touch $@
+
+.venv-frameworks/.installed: tests/frameworks/requirements.txt pyproject.toml constraints.txt | .venv-uv/.installed
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	.venv-uv/bin/uv pip install --quiet -p $(@D) -c constraints.txt -r $< -e '.[testing]' pytest-xdist
+	touch $@
+
+.venv-crewai/.installed: tests/frameworks/requirements-crewai.txt | .venv-uv/.installed
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	.venv-uv/bin/uv pip install --quiet -p $(@D) -r $<
 	touch $@

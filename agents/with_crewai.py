@@ -1,0 +1,130 @@
+"""A crew of one as the agent. CrewAI needs mcp 1.x, so it runs from an environment of its own.
+
+complexmcp run storm --agent "cmd:.venv-crewai/bin/python agents/with_crewai.py"
+
+It reads OPENAI_MODEL, OPENAI_API_KEY and, optionally, OPENAI_BASE_URL.
+"""
+
+import os
+
+# CrewAI reads these as it is imported.
+os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_TRACKING="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TESTING="true",  # Or a first run collects a trace, and offers to upload it.
+    CREWAI_TRACING_ENABLED="false",
+    OTEL_SDK_DISABLED="true",
+)
+
+import logging
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import openai
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from crewai import LLM, Agent, Crew, Task
+from crewai.tools import BaseTool
+from ground_rules import INSTRUCTIONS, MAX_TURNS, is_overflow, status_of
+from mcp import ClientSession, types
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import BaseModel
+
+TASK_TOOLS = ("task_describe", "task_submit")
+
+Call = Callable[[str, dict[str, Any]], types.CallToolResult]
+
+
+@asynccontextmanager
+async def connect() -> AsyncIterator[ClientSession]:
+    async with (
+        streamable_http_client(os.environ["COMPLEXMCP_URL"]) as (read, write, _),
+        ClientSession(read, write) as session,
+    ):
+        await session.initialize()
+        yield session
+
+
+def as_tool(listed: types.Tool, call: Call) -> BaseTool:
+    class Arguments(BaseModel):
+        """It has no fields, so the model's arguments reach the sandbox as they are."""
+
+        @classmethod
+        def model_json_schema(cls, *_: object, **__: object) -> dict[str, Any]:
+            return deepcopy(listed.inputSchema)
+
+    class Tool(BaseTool):
+        def _run(self, /, **arguments: object) -> str:
+            return call(listed.name, arguments).content[0].text  # An error is text too.
+
+    return Tool(name=listed.name, description=listed.description, args_schema=Arguments)
+
+
+def solve(tools: list[BaseTool]) -> str:
+    llm = LLM(
+        model=os.environ["OPENAI_MODEL"],
+        provider="openai",
+        timeout=120,
+        # CrewAI makes parallel calls from threads, whose timing would not repeat.
+        additional_params={"parallel_tool_calls": False},
+    )
+    solver = Agent(
+        role="Solver",
+        goal="Do the task.",
+        backstory=INSTRUCTIONS,
+        llm=llm,
+        tools=tools,
+        max_iter=MAX_TURNS,
+        max_retry_limit=0,  # Starting the task again would repeat its writes.
+        respect_context_window=False,
+    )
+    task = Task(description=os.environ["COMPLEXMCP_TASK"], expected_output="JSON", agent=solver)
+    try:
+        # With a cache, a retry would be handed the same error without reaching the tool.
+        return Crew(agents=[solver], tasks=[task], cache=False, tracing=False).kickoff().raw
+    finally:
+        spent = llm.get_token_usage_summary()
+        print(f"tokens: {spent.prompt_tokens} in, {spent.completion_tokens} out", flush=True)
+
+
+def provider_error_behind(error: BaseException | None) -> openai.APIError | None:
+    """CrewAI wraps some of the provider's errors in others."""
+    while error and not isinstance(error, openai.APIError):
+        error = error.__cause__
+    return error
+
+
+def play(session: ClientSession, portal: BlockingPortal) -> int:
+    call = partial(portal.call, session.call_tool)
+    listed = portal.call(session.list_tools).tools
+    try:
+        answer = solve([as_tool(each, call) for each in listed if each.name not in TASK_TOOLS])
+    except SystemExit:  # How CrewAI says that the context is full.
+        return os.EX_OK  # With no answer, the episode has stalled.
+    except Exception as error:
+        if not (failure := provider_error_behind(error)):
+            raise
+        message = f"the model's provider failed: {failure}"
+        print(message.replace(os.environ["OPENAI_API_KEY"], "***"), file=sys.stderr)
+        return os.EX_OK if is_overflow(failure) else os.EX_TEMPFAIL  # Stalled, or infra_error.
+    call("task_submit", {"answer": answer, "status": status_of(answer)})
+    return os.EX_OK
+
+
+def main() -> int:
+    for name in ("OPENAI_MODEL", "OPENAI_API_KEY"):
+        if not os.environ.get(name):
+            print(f"set the environment variable {name}", file=sys.stderr)
+            return os.EX_TEMPFAIL
+    logging.disable()  # CrewAI logs the provider's errors, which can quote the key.
+    # CrewAI's tools are synchronous, so the session lives on another thread's event loop.
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(connect()) as session:
+        return play(session, portal)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

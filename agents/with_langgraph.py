@@ -1,0 +1,59 @@
+"""A LangGraph graph as the agent: one node asks the model, and the other calls the tools.
+
+complexmcp run storm --agent agents/with_langgraph.py:LangGraph
+"""
+
+import asyncio
+from typing import Any
+
+from framework_agent import FrameworkAgent
+from ground_rules import INSTRUCTIONS, MAX_TURNS
+from langchain_core.messages import InvalidToolCall, ToolCall, ToolMessage
+from langchain_openai import ChatOpenAI
+from langgraph.errors import GraphRecursionError
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langsmith import tracing_context
+
+from complexmcp.errors import Ended
+
+
+class LangGraph(FrameworkAgent):
+    async def converse(self, task: str, client_options: dict[str, Any]) -> str:
+        self.model = ChatOpenAI(
+            model=self.model_name,
+            http_async_client=client_options["http_client"],
+            max_retries=client_options["max_retries"],
+            use_responses_api=False,
+        )
+        graph = StateGraph(MessagesState).add_node(self.think).add_node(self.act)
+        graph.add_edge(START, "think").add_edge("act", "think")
+        graph.add_conditional_edges("think", lambda state: "act" if calls_in(state) else END)
+
+        opening = {"messages": [("system", INSTRUCTIONS), ("user", task)]}
+        try:
+            with tracing_context(enabled=False):
+                state = await graph.compile().ainvoke(opening, {"recursion_limit": 2 * MAX_TURNS})
+        except GraphRecursionError:
+            raise Ended("budget_limit") from None
+        return state["messages"][-1].text
+
+    async def think(self, state: MessagesState) -> MessagesState:
+        functions = [
+            {"name": spec.name, "description": spec.description, "parameters": spec.input_schema}
+            for spec in self.specs
+        ]
+        return {"messages": [await self.model.bind_tools(functions).ainvoke(state["messages"])]}
+
+    async def act(self, state: MessagesState) -> MessagesState:
+        return {"messages": await asyncio.gather(*map(self.answer, calls_in(state)))}
+
+    async def answer(self, call: ToolCall | InvalidToolCall) -> ToolMessage:
+        if call["type"] == "invalid_tool_call":
+            return ToolMessage("The arguments are not valid JSON.", tool_call_id=call["id"])
+        result = await self.tools.call(call["name"], call["args"])
+        return ToolMessage(result.text, tool_call_id=call["id"])  # An error is text too.
+
+
+def calls_in(state: MessagesState) -> list[ToolCall | InvalidToolCall]:
+    reply = state["messages"][-1]
+    return [*reply.tool_calls, *reply.invalid_tool_calls]

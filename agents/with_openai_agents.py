@@ -1,0 +1,49 @@
+"""The OpenAI Agents SDK as the agent.
+
+complexmcp run storm --agent agents/with_openai_agents.py:OpenAIAgents
+"""
+
+import json
+from typing import Any
+
+from framework_agent import FrameworkAgent
+from ground_rules import INSTRUCTIONS, MAX_TURNS
+from openai import AsyncOpenAI
+
+import agents  # The SDK. An installed package wins over this folder, which has no __init__.py.
+import complexmcp as cm
+from complexmcp.errors import Ended
+
+agents.set_tracing_disabled(True)
+
+
+class OpenAIAgents(FrameworkAgent):
+    async def converse(self, task: str, client_options: dict[str, Any]) -> str:
+        def listed() -> list[agents.Tool]:
+            return [self.as_tool(spec) for spec in self.specs]
+
+        class Solver(agents.Agent):
+            async def get_all_tools(self, run_context: object) -> list[agents.Tool]:
+                return listed()  # Asked before each turn, so the model sees changes to the list.
+
+        model = agents.OpenAIChatCompletionsModel(self.model_name, AsyncOpenAI(**client_options))
+        solver = Solver(name="solver", instructions=INSTRUCTIONS, model=model)
+        config = agents.RunConfig(tool_not_found_behavior="return_error_to_model")
+        try:
+            run = await agents.Runner.run(solver, task, max_turns=MAX_TURNS, run_config=config)
+        except agents.MaxTurnsExceeded:
+            raise Ended("budget_limit") from None
+        return run.final_output
+
+    def as_tool(self, spec: cm.ToolSpec) -> agents.FunctionTool:
+        async def invoke(_context: object, arguments_json: str) -> str:
+            try:
+                arguments = json.loads(arguments_json or "{}")
+            except ValueError as error:
+                return f"The arguments are not valid JSON: {error}"
+            return (await self.tools.call(spec.name, arguments)).text  # An error is text too.
+
+        # Strict mode would make every optional argument required.
+        return agents.FunctionTool(
+            spec.name, spec.description, spec.input_schema, invoke, strict_json_schema=False
+        )
