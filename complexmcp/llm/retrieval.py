@@ -1,0 +1,101 @@
+"""Rank tools by meaning, with a sentence-embedding model run through ONNX."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from complexmcp.clock import wall_time
+from complexmcp.errors import Misconfigured, needs_extra
+from complexmcp.tool_spec import ToolSpec
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+VARIABLE = "COMPLEXMCP_EMBEDDINGS"
+_FILES = ("tokenizer.json", "onnx/model.onnx")
+_MAX_TOKENS = 256
+_CACHED_TEXTS = 16_384
+
+
+def by_embeddings(tools: Sequence[ToolSpec], query: str, k: int) -> list[ToolSpec]:
+    """The `k` nearest tools. One whose name is the query comes first, and ties go by name.
+
+    This blocks, so the simulated clock stands still; nor does it count against `wall_s`.
+    """
+    wall = wall_time.current.get(None)
+    with wall.paused() if wall else nullcontext():
+        encoder = _encoder(os.environ.get(VARIABLE) or MODEL)
+        wanted = encoder.vector(query)
+        nearness = {tool.name: float(encoder.vector(_text(tool)) @ wanted) for tool in tools}
+    ranked = sorted(tools, key=lambda tool: (tool.name != query, -nearness[tool.name], tool.name))
+    return ranked[: max(0, k)]
+
+
+@lru_cache(maxsize=_CACHED_TEXTS)
+def _text(tool: ToolSpec) -> str:
+    """What BM25 reads too. Hints are left out: they are much the same for every tool."""
+    summary = tool.description.removesuffix(" ".join(tool.error_handling_hints))
+    summary = summary.replace(f"Rate limit: {tool.rate_limit} calls a minute.", "").strip()
+    arguments = ", ".join(tool.input_schema.get("properties", {}))
+    return f"{tool.name}: {summary} {arguments}".replace("_", " ")
+
+
+class _Encoder:
+    """One text at a time on one thread, so that no vector depends on a batch or a core count."""
+
+    def __init__(self, tokenizer: Path, model: Path) -> None:
+        with needs_extra("embeddings"):
+            import onnxruntime  # type: ignore[import-untyped]
+            from tokenizers import Tokenizer, Truncation
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        try:
+            self._tokenizer = Tokenizer.from_file(str(tokenizer)).compile()
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no narrower common class.
+            cause = " ".join(str(error).split())
+            raise Misconfigured(f"cannot load the model in {tokenizer.parent}: {cause}") from None
+        self._truncation = Truncation(_MAX_TOKENS)
+        self.vector = lru_cache(maxsize=_CACHED_TEXTS)(self._embed)
+
+    def _embed(self, text: str) -> NDArray[np.float64]:
+        """The mean of the tokens' vectors, at unit length."""
+        text = text.encode(errors="replace").decode()  # A model's query can hold half a surrogate.
+        encoding = self._tokenizer.encode(text, padding=None, truncation=self._truncation)
+        ids = np.array([encoding.ids], dtype=np.int64)
+        known = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
+        feed = {each.name: known[each.name] for each in self._session.get_inputs()}
+        total: NDArray[np.float64] = self._session.run(None, feed)[0][0].sum(0, dtype=np.float64)
+        return total / (np.linalg.norm(total) or 1.0)
+
+
+@cache
+def _encoder(source: str) -> _Encoder:
+    if not (folder := Path(source)).is_dir():
+        return _Encoder(*_download(source))
+    if missing := [name for name in _FILES if not (folder / name).is_file()]:
+        raise Misconfigured(f"{VARIABLE}: {folder} has no {missing[0]}")
+    return _Encoder(*(folder / name for name in _FILES))
+
+
+def _download(repository: str) -> list[Path]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    with needs_extra("embeddings"):
+        from huggingface_hub import hf_hub_download
+
+    try:
+        return [Path(hf_hub_download(repository, name)) for name in _FILES]
+    except (OSError, ValueError) as error:
+        raise Misconfigured(
+            f"{repository} is not a folder, and Hugging Face did not supply it "
+            f"({type(error).__name__}); set {VARIABLE} to a folder with {' and '.join(_FILES)}"
+        ) from None
