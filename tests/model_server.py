@@ -347,7 +347,7 @@ class ModelServer(ThreadingHTTPServer):
         """The base URL for an OpenAI-compatible client."""
 
     def url_for(self, provider):
-        return self.root if provider in ("anthropic", "google", "groq") else self.url
+        return self.root if provider in ("anthropic", "google") else self.url
 
     def answer(self, chat):
         self.chats.append(chat)

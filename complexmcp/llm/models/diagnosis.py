@@ -51,6 +51,8 @@ def diagnose(error: Exception) -> tuple[type[ModelError], str]:
     status, said = getattr(error, "status_code", None), str(error) or type(error).__name__
     if isinstance(error, raised.ModelHTTPError):
         said = f"HTTP {status}: {error.body}"
+    elif code := getattr(error, "provider_error_code", None):
+        said += f" ({code})"
     if isinstance(error, raised.ModelQuotaExceededError):
         return BadKey, f"the key's credit or quota is spent: {said}"
     # "Request too large ... reduce your message size" may be about the account, not the context.

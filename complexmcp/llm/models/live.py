@@ -24,10 +24,12 @@ from complexmcp.llm.models.errors import (
     MalformedCall,
     ModelError,
     ProviderFailure,
+    SchemaRejected,
 )
 from complexmcp.llm.models.model import Model, Reply
 from complexmcp.llm.models.providers import PROVIDERS
 from complexmcp.llm.models.tool_schemas import schema_for
+from complexmcp.llm.schemas import SchemaError
 from complexmcp.wire.secrets import Secrets
 
 MAX_BACKOFF_S = 60
@@ -90,7 +92,10 @@ class LiveModel(Model):
     def _as_sent(self, tool: ToolDefinition) -> ToolDefinition:
         schema = tool.parameters_json_schema
         if self.transform_schemas:
-            schema = schema_for(self.provider, schema, self.remove_fields)
+            try:
+                schema = schema_for(self.provider, schema, self.remove_fields)
+            except SchemaError as error:
+                raise self._error(SchemaRejected, f"{tool.name}: {error}") from None
         return replace(tool, parameters_json_schema=schema, strict=False)
 
     async def _attempt(

@@ -32,8 +32,13 @@ def open_model(
         raise UnknownModel(f'unknown provider "{provider}"; {did_you_mean(provider, PROVIDERS)}')
     if base_url is not None and not re.match(r"https?://[^/\s]", base_url):
         raise Misconfigured(f"{name}: the base URL must start with http:// or https:// and a host")
-    if retries < 0 or backoff_s < 0 or timeout_s <= 0:
-        raise Misconfigured(f"{name}: retries and backoff_s must be 0 or more, timeout_s above 0")
+    for option, value in {
+        "retries": retries,
+        "backoff_s": backoff_s,
+        "timeout_s": timeout_s,
+    }.items():
+        if not (isinstance(value, int | float) and value >= 0):
+            raise Misconfigured(f"{name}: {option} must be a number, 0 or more, not {value!r}")
     key = _key(name, api_key, PROVIDERS[provider].key_variables, required=base_url is None)
     with needs_extra("llm"):
         from complexmcp.llm.models.live import LiveModel
@@ -45,7 +50,7 @@ def open_model(
         base_url=base_url,
         api_key=key,
         transform_schemas=transform_schemas,
-        remove_fields=tuple(remove_fields),
+        remove_fields=(remove_fields,) if isinstance(remove_fields, str) else (*remove_fields,),
         retries=retries,
         backoff_s=backoff_s,
         timeout_s=timeout_s,

@@ -35,12 +35,15 @@ def _openai(name: str, url: str | None, key: str) -> Client:
     return OpenAIChatModel(name, provider=OpenAIProvider(url, key), profile=_PROFILE)
 
 
-def _xai(name: str, url: str | None, key: str) -> Client:
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+def _compatible(system: str, usual_url: str) -> Connect:
+    def connect(name: str, url: str | None, key: str) -> Client:
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-    provider = OpenAICompatibleProvider("xai", base_url=url or "https://api.x.ai/v1", api_key=key)
-    return OpenAIChatModel(name, provider=provider, profile=_PROFILE)
+        provider = OpenAICompatibleProvider(system, base_url=url or usual_url, api_key=key)
+        return OpenAIChatModel(name, provider=provider, profile=_PROFILE)
+
+    return connect
 
 
 def _cerebras(name: str, url: str | None, key: str) -> Client:
@@ -66,12 +69,10 @@ def _google(name: str, url: str | None, key: str) -> Client:
     return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=url), profile=_PROFILE)
 
 
-def _groq(name: str, url: str | None, key: str) -> Client:
-    from pydantic_ai.models.groq import GroqModel
-    from pydantic_ai.providers.groq import GroqProvider
-
-    return GroqModel(name, provider=GroqProvider(api_key=key, base_url=url), profile=_PROFILE)
-
+_xai = _compatible("xai", "https://api.x.ai/v1")
+# pydantic-ai's own Groq model ends alike for a stream cut short and for a malformed tool call.
+# One is the provider's fault and the other the model's, so scores need them apart.
+_groq = _compatible("groq", "https://api.groq.com/openai/v1")
 
 PROVIDERS = {
     "openai": Provider(_openai, "openai", ("OPENAI_API_KEY",), "openai"),
@@ -79,5 +80,5 @@ PROVIDERS = {
     "google": Provider(_google, "google.genai", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "google"),
     "xai": Provider(_xai, "openai", ("XAI_API_KEY",), "x-ai"),
     "cerebras": Provider(_cerebras, "openai", ("CEREBRAS_API_KEY",), "cerebras"),
-    "groq": Provider(_groq, "groq", ("GROQ_API_KEY",), "groq"),
+    "groq": Provider(_groq, "openai", ("GROQ_API_KEY",), "groq"),
 }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, cast
 
 from complexmcp.errors import needs_extra
 from complexmcp.llm.models.errors import ContextOverflow, MalformedCall, OffRecord
@@ -14,7 +14,7 @@ from complexmcp.llm.models.model import Model, Reply
 from complexmcp.values import Json
 
 if TYPE_CHECKING:
-    from pydantic_ai import ModelMessage, ToolDefinition
+    from pydantic_ai import ModelMessage, ModelResponse, ToolDefinition
 
 _SCORED = {kind.__name__: kind for kind in (ContextOverflow, MalformedCall)}
 _SEEN_BY_MODEL = ("part_kind", "content", "tool_name", "args", "tool_call_id")
@@ -32,7 +32,7 @@ def reply_from_json(stored: dict[str, Json]) -> Reply:
         from pydantic_ai import ModelMessagesTypeAdapter
 
     (response,) = ModelMessagesTypeAdapter.validate_python([stored["response"]])
-    return Reply(**stored | {"response": response})
+    return replace(Reply(**stored), response=cast("ModelResponse", response))
 
 
 def _digest(value: object) -> str:

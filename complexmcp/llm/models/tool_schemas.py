@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from complexmcp.llm.schemas import convert_schema
 from complexmcp.values import Json
 
 _UNIONS = {"anyOf", "oneOf", "allOf"}
@@ -12,16 +13,9 @@ _DATA = {"const", "default", "dependentRequired", "enum", "examples"}
 def schema_for(provider: str, schema: Json, remove_fields: Collection[str]) -> Json:
     if remove_fields:
         schema = _without(schema, remove_fields)
-    if provider == "google":
-        from complexmcp.llm.schemas import convert_schema
-
-        return convert_schema(schema, provider="gemini")
-    if provider in ("anthropic", "openai") and _UNIONS & schema.keys():
-        from complexmcp.llm.schemas import convert_schema
-
-        # Both refuse a union at the root. OpenAI's strict form would require every argument.
-        return convert_schema(schema, provider="anthropic")
-    return schema
+    # Gemini's form is the one that has no union at its root and yet changes no argument's shape.
+    refused = provider in ("anthropic", "openai") and _UNIONS & schema.keys()
+    return convert_schema(schema, provider="gemini") if provider == "google" or refused else schema
 
 
 def _without(schema: Json, keywords: Collection[str]) -> Json:
