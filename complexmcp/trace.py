@@ -275,7 +275,8 @@ def events_from(data: Iterable[dict[str, Any]]) -> list[Event]:
 
 
 def _message_from(data: dict[str, Any]) -> Message:
-    return Message(**data | {"calls": tuple(map(tuple, data.get("calls", ())))})
+    calls = tuple((name, arguments) for name, arguments in data.pop("calls", ()))
+    return Message(**data, calls=calls)
 
 
 def hash_of(events: str) -> str:

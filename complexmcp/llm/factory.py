@@ -40,7 +40,7 @@ class Factory:
         with needs_extra("llm"):
             from complexmcp.llm.designs import INSTRUCTIONS, ModelAgent
 
-        settings = {
+        settings: dict[str, Any] = {
             **_DEFAULTS,
             "context_tokens": None,
             "instructions": INSTRUCTIONS,
