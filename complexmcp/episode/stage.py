@@ -3,6 +3,7 @@
 Episodes share it, and none changes it, but for one with real servers, which has a stage of its own.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from complexmcp.faults.aiming import Aim, touched_by
@@ -29,16 +30,20 @@ class Stage:
         return self.seeded.seed
 
     def relist(self, listing: Listed) -> ToolListChange:
-        """Follow a real server's new list. The rules reach whatever has joined it."""
         assert self.real
-        old = self.real.listed
-        self.real.update(listing)
-        come = {name: tool for name, tool in self.real.listed.items() if old.get(name) is not tool}
-        gone = tuple(name for name in old if name not in self.real.listed)
-        self.lineup.exchange(gone, come)
-        for aim in self.aims:
-            for name in come:
-                aim.tools.pop(name, None)
-            aim.tools.update(touched_by(aim.fault, come.values()))
-        added = tuple(name for name in come if name not in old)
-        return ToolListChange(added, gone, tuple(name for name in come if name in old))
+        return relist(listing, self.real, self.lineup, self.aims)
+
+
+def relist(listing: Listed, real: RealTools, lineup: Lineup, aims: Sequence[Aim]) -> ToolListChange:
+    """Follow a real server's new list. The rules reach whatever has joined it."""
+    old = real.listed
+    real.update(listing)
+    come = {name: tool for name, tool in real.listed.items() if old.get(name) is not tool}
+    gone = tuple(name for name in old if name not in real.listed)
+    lineup.exchange(gone, come)
+    for aim in aims:
+        for name in come:
+            aim.tools.pop(name, None)
+        aim.tools.update(touched_by(aim.fault, come.values()))
+    added = tuple(name for name in come if name not in old)
+    return ToolListChange(added, gone, tuple(name for name in come if name in old))

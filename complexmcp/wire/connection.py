@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from complexmcp.errors import InfraError
 from complexmcp.values import Json
 from complexmcp.wire.config import HttpSettings, Settings, StdioSettings
-from complexmcp.wire.server_process import ServerProcess
+from complexmcp.wire.server_process import MAX_LINE_BYTES, ServerProcess
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ class Connection:
             try:
                 await self._hold(transport())
             except Exception as error:
-                causes.append(_cause(error))
+                causes.append(cause_of(error))
             if self.ready.done():
                 break
         verb = "broke the connection" if self.ready.done() else "could not be started"
@@ -232,11 +232,11 @@ class Connection:
             except TimeoutError:
                 self._fail(f"did not answer {what} within {self._timeout_s:g} s")
             except (ConnectionClosedError, SessionNotFoundError) as error:
-                self._fail(f"broke the connection during {what}: {_cause(error)}")
+                self._fail(f"broke the connection during {what}: {cause_of(error)}")
             except MCPError as refusal:
                 future.set_exception(refusal)
             except Exception as error:
-                self._fail(f"failed {what}: {_cause(error)}")
+                self._fail(f"failed {what}: {cause_of(error)}")
             else:
                 future.set_result(result)
 
@@ -266,12 +266,14 @@ async def over_http(settings: HttpSettings, kind: str) -> AsyncIterator[tuple[An
         return
     async with (
         httpx2.AsyncClient(headers=headers, timeout=None) as http,
-        streamable_http_client(settings.url, http_client=http) as streams,
+        streamable_http_client(
+            settings.url, http_client=http, max_sse_event_size=MAX_LINE_BYTES
+        ) as streams,
     ):
         yield streams
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, httpx2.HTTPStatusError):  # Its own words hold the URL.

@@ -67,5 +67,6 @@ class Secrets:
 
 def _spellings(secret: str) -> set[str]:
     escaped = {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
+    escaped |= {json.dumps(each)[1:-1] for each in escaped}  # Replies hold JSON within JSON.
     raw = secret.encode(errors="replace")
     return {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped}

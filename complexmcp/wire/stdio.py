@@ -28,12 +28,12 @@ _TOO_LARGE = {
 
 async def serve_stdio(server: Server[Any]) -> None:
     """Until the client leaves. From now on, whatever else the process prints goes to stderr."""
-    pipes = cast("Any", _Pipes())
+    pipes = cast("Any", Pipes())
     async with stdio_server(pipes, pipes) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-class _Pipes:
+class Pipes:
     """As much of a text file as `stdio_server` uses."""
 
     def __init__(self) -> None:
@@ -56,6 +56,9 @@ class _Pipes:
                 yield line.decode(errors="replace")
 
     async def write(self, text: str) -> None:
+        self.write_now(text)
+
+    def write_now(self, text: str) -> None:
         left = memoryview(text.encode())
         with suppress(ConnectionError):  # The client has gone, and the input is about to end.
             while left:

@@ -1,0 +1,1 @@
+"""The proxy: a stand-in for one real server, with faults."""

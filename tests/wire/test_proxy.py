@@ -1,0 +1,276 @@
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, types
+
+from complexmcp.errors import ScenarioError
+from complexmcp.seeds import draw
+from complexmcp.trace import Call, events_from
+from complexmcp.wire.proxy.fault_file import read_fault_file
+
+NOTES = [sys.executable, str(Path(__file__).with_name("notes_server.py"))]
+KEY = "sk-9f8e7d6c5b4a"
+HELLO = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "1"},
+}
+
+both_eras = pytest.mark.parametrize("mode", ["legacy", "auto"])
+pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def proxied(faults, *target):
+    Path("faults.yaml").write_text(json.dumps(faults))
+    options = ["--faults", "faults.yaml", "--seed", "7", "--trace", "trace.jsonl"]
+    return [sys.executable, "-m", "complexmcp", "proxy", *options, *(target or ["--", *NOTES])]
+
+
+@asynccontextmanager
+async def client_of(command, mode="auto", **options):
+    server = StdioServerParameters(command=command[0], args=command[1:], env={"NOTES_KEY": KEY})
+    async with asyncio.timeout(60), Client(server, mode=mode, cache=None, **options) as client:
+        yield client
+
+
+def traced_calls():
+    events = events_from(map(json.loads, Path("trace.jsonl").read_text().splitlines()))
+    return [each for each in events if isinstance(each, Call)]
+
+
+async def outcome(client, name, /, **arguments):
+    try:
+        return await client.call_tool(name, arguments)
+    except MCPError as refusal:
+        return refusal.error
+
+
+async def tour(command, mode):
+    """All that a client can see of the server."""
+    heard = []
+
+    async def note(*news):
+        heard.append(news)
+
+    async with client_of(command, mode, logging_callback=note, log_level="info") as client:
+        prompt = types.PromptReference(name="tidy")
+        return {
+            "hello": (client.protocol_version, client.server_info, client.instructions),
+            "capabilities": client.server_capabilities,
+            "tools": await client.list_tools(),
+            "write": await outcome(client, "notes.add", text="café"),
+            "structured": await outcome(client, "count"),
+            "image": await outcome(client, "picture"),
+            "environment": await outcome(client, "variable", name="NOTES_KEY"),
+            "tool error": await outcome(client, "refuse"),
+            "protocol error": await outcome(client, "refuse", by_protocol=True),
+            "coerced": await outcome(client, "refuse", by_protocol="no"),
+            "invalid": await outcome(client, "notes.add"),
+            "unknown": await outcome(client, "nothing"),
+            "work": await client.call_tool("work", progress_callback=note),
+            "resource": await client.read_resource("notes://all"),
+            "prompt": await client.get_prompt("tidy", {"style": "gently"}),
+            "completion": await client.complete(prompt, {"name": "style", "value": "gent"}),
+            "heard": heard,
+        }
+
+
+@both_eras
+def test_with_no_faults_a_client_cannot_tell_the_proxy_from_the_server(mode):
+    direct, through = asyncio.run(tour(NOTES, mode)), asyncio.run(tour(proxied([]), mode))
+
+    assert through == direct
+    assert (through["hello"][0] == "2025-11-25") == (mode == "legacy")
+    assert through["environment"].content[0].text == KEY
+    assert len(through["heard"]) == 2  # A log message, and progress.
+    assert [each.is_error for each in traced_calls()] == [False] * 4 + [True] * 5 + [False]
+    assert KEY not in Path("trace.jsonl").read_text()
+
+
+@both_eras
+def test_faults_are_seeded_and_reach_the_client_as_they_would_an_agent(mode):
+    faults = [
+        {"kind": "unavailable", "tools": "picture", "rate": 0.5},
+        {"kind": "rate_limit", "tools": "notes.*", "calls": 1, "retry_after_s": 3},
+        {"kind": "lost_reply", "tools": "notes.*", "calls": 2, "timeout_s": 0.05},
+        {"kind": "schema_drift", "tools": "count", "calls": 2, "announced": True},
+        {"kind": "schema_drift", "tools": "variable", "change": "rename_argument"},
+        {"kind": "tool_removed", "tools": "die"},
+        {"kind": "rate_limit", "tools": "*t", "calls": 1},  # count, and later sprout
+    ]
+
+    async def session():
+        told = asyncio.Event()
+
+        async def hear(message):
+            if isinstance(message, types.ToolListChangedNotification):
+                told.set()
+
+        async with client_of(proxied(faults), mode, message_handler=hear) as client:
+            tools = {each.name: each for each in (await client.list_tools()).tools}
+            assert "die" not in tools
+            assert list(tools["variable"].input_schema["properties"]) == ["name_value"]
+            assert (await outcome(client, "variable", name="A")).is_error
+            assert (await outcome(client, "variable", name_value="A")).content[0].text == "unset"
+
+            limited, lost = [await outcome(client, "notes.add", text="a") for _ in range(2)]
+            assert json.loads(limited.content[0].text)["error"]["retry_after_s"] == 3
+            assert json.loads(lost.content[0].text)["error"]["status"] == 504
+
+            assert (await outcome(client, "count")).is_error
+            if mode == "legacy":
+                drifted = await outcome(client, "count")
+                await told.wait()
+            else:
+                async with client.listen(tools_list_changed=True) as news:
+                    drifted = await outcome(client, "count")
+                    await anext(aiter(news))
+            assert drifted.structured_content == {"NoteCount": 1}  # Only the lost write happened.
+
+            await outcome(client, "grow")
+            assert [(await outcome(client, "sprout")).is_error for _ in range(2)] == [True, False]
+            failed = [(await outcome(client, "picture")).is_error for _ in range(12)]
+            assert [each.fault_hit for each in traced_calls()[-12:]] == failed  # While it runs.
+            return failed
+
+    key = "unavailable ('picture',) None  1"
+    assert asyncio.run(session()) == [draw(7, key, "picture", n) < 0.5 for n in range(1, 13)]
+
+
+def test_a_cancelled_call_is_cancelled_at_the_server_and_a_limit_holds():
+    async def session():
+        started = asyncio.Event()
+
+        async def progress(*_):
+            started.set()
+
+        async with client_of(proxied({"limits": {"calls": 2}})) as client:
+            call = client.call_tool("hang", {"marker": "cancelled"}, progress_callback=progress)
+            hanging = asyncio.create_task(call)
+            await started.wait()
+            assert not (await outcome(client, "count")).is_error
+            hanging.cancel()
+            while not Path("cancelled").exists():
+                await asyncio.sleep(0.01)
+            assert "limit on calls" in (await outcome(client, "count")).content[0].text
+
+    asyncio.run(session())
+
+    assert [(each.tool, each.delivered) for each in traced_calls()] == [
+        ("count", True),
+        ("hang", False),
+    ]
+
+
+def until(is_so):
+    deadline = time.monotonic() + 30
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_server_at_a_url_is_proxied_in_both_eras():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    async def session(mode):
+        faults = [{"kind": "unavailable", "calls": 1}]
+        target = "--url", f"http://127.0.0.1:{port}/mcp", "--header", "X-Key: ${NOTES_KEY}"
+        async with client_of(proxied(faults, *target), mode) as client:
+            errors = [(await outcome(client, "count")).is_error for _ in range(2)]
+            await client.read_resource("notes://all")
+            return client.protocol_version, errors
+
+    with subprocess.Popen([*NOTES, str(port)], stdout=subprocess.DEVNULL) as server:
+        try:
+            until(is_up)
+            assert asyncio.run(session("legacy")) == ("2025-11-25", [True, False])
+            assert asyncio.run(session("auto")) == ("2026-07-28", [True, False])
+        finally:
+            server.kill()
+
+
+def started(command):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    environment = os.environ | {"NOTES_PID_FILE": "pid", "NOTES_LINGER_S": "600"}
+    return subprocess.Popen(command, text=True, env=environment, **pipes)
+
+
+def ask(process, method, **params):
+    message = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+    print(json.dumps(message), file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline())
+
+
+def server_is_gone():
+    state = ["ps", "-o", "stat=", "-p", Path("pid").read_text()]
+    return subprocess.run(state, capture_output=True, text=True).stdout.strip()[:1] in ("", "Z")
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
+def test_a_server_that_lingers_is_not_left_behind(ending):
+    with started(proxied([])) as proxy:
+        print("{not json", file=proxy.stdin, flush=True)
+        assert json.loads(proxy.stdout.readline())["error"]["code"] == types.PARSE_ERROR
+        assert ask(proxy, "initialize", **HELLO)["result"]["serverInfo"]["name"] == "notes"
+        assert not server_is_gone()
+
+        proxy.send_signal(ending) if ending else proxy.stdin.close()
+
+        assert proxy.wait(30) == (-ending if ending == signal.SIGKILL else 0)
+    until(server_is_gone)
+
+
+@pytest.mark.parametrize(
+    ("faults", "code", "message"),
+    [
+        ([], 1, f'MCP server "{sys.executable}" exited with code 3'),
+        ([{"kind": "slow", "tools": "cont"}], 2, '"cont" matches nothing; did you mean "count"?'),
+    ],
+)
+def test_a_dead_server_or_a_rule_that_misses_is_told_to_client_and_user(faults, code, message):
+    with started(proxied(faults)) as proxy:
+        ask(proxy, "initialize", **HELLO)
+        print('{"jsonrpc": "2.0", "method": "notifications/initialized"}', file=proxy.stdin)
+
+        assert message in ask(proxy, "tools/call", name="die")["error"]["message"]
+        assert proxy.wait(30) == code
+        assert message in proxy.stderr.read()
+
+
+def test_a_command_that_does_not_exist_is_named():
+    with started(proxied([], "--", "./no-such-server")) as proxy:
+        assert proxy.wait(30) == 1
+        assert proxy.stderr.read().startswith('MCP server "./no-such-server" cannot be used')
+
+
+def test_a_fault_file_adds_no_latency_hint_or_limit_unless_it_asks():
+    Path("a.yaml").write_text("- {kind: slow}")
+    Path("b.yaml").write_text("latency: {min_ms: 5, max_ms: 9}\nlimits: {time_s: 60}\nhints: true")
+    Path("c.yaml").write_text("fault: []")
+
+    plain, asking = read_fault_file(Path("a.yaml")), read_fault_file(Path("b.yaml"))
+
+    assert (plain.latency.max_ms, plain.hints, plain.limits.calls) == (0, False, sys.maxsize)
+    assert (asking.latency.max_ms, asking.hints, asking.limits.time_s) == (9, True, 60)
+    assert asking.limits.calls == sys.maxsize
+    with pytest.raises(ScenarioError, match=r'c\.yaml: fault: unknown key; did you mean "faults"'):
+        read_fault_file(Path("c.yaml"))
