@@ -22,21 +22,28 @@ def agreeing_arguments(entry: Entry, step: Step, free: FreeTexts) -> int:
 
 
 def asks_the_same(entry: Entry, step: Step, free: FreeTexts) -> bool:
-    return agreeing_arguments(entry, step, free) == len(step.request)
+    if entry.call.tool in step.batches:
+        return agreeing_arguments(entry, step, free) == len(step.request)
+    request = entry.request
+    for name, value in step.request.items():
+        if name not in request or not (
+            value == request[name] or agrees(value, request[name], free, any_order=True)
+        ):
+            return False
+    return True
 
 
-def steps_fitted(entry: Entry, candidates: Sequence[Step], free: FreeTexts) -> list[Step]:
+def steps_fitted(entry: Entry, candidates: Sequence[Step]) -> Sequence[Step]:
     """The steps that this call would achieve."""
     if entry.call.reply_json is None:
         return []
-    asked = [step for step in candidates if asks_the_same(entry, step, free)]
     if entry.call.traits.writes:
-        return asked
+        return entry.asks_for
     if entry.reply is None:
         return []
     values = _values_so_far(entry)
     # A golden call is for its own step, even if its reply happens to hold another's values too.
-    own = [step for step in asked if _holds(values, step)]
+    own = [step for step in entry.asks_for if _holds(values, step)]
     return own or [
         step
         for step in candidates
@@ -44,11 +51,11 @@ def steps_fitted(entry: Entry, candidates: Sequence[Step], free: FreeTexts) -> l
     ]
 
 
-def _holds(values: set[Leaf], step: Step) -> bool:
+def _holds(values: frozenset[Leaf], step: Step) -> bool:
     return values.issuperset(step.yields) and values.issuperset(step.subject)
 
 
-def _values_so_far(entry: Entry) -> set[Leaf]:
+def _values_so_far(entry: Entry) -> frozenset[Leaf]:
     """The pages of one list count as one reply."""
     values, page = entry.values, entry.earlier_page
     while page:
@@ -67,6 +74,8 @@ def _names_another(entry: Entry, step: Step) -> bool:
 def passes(entry: Entry, passed: Passed) -> bool:
     """In a batch form, or under a fault such as a renaming, the argument may have another name."""
     call = entry.call
+    if isinstance(passed.value, str) and entry.request.get(passed.argument) == passed.value:
+        return True
     any_name = call.fault or any(call.tool in step.batches for step in entry.attempts)
     given = leaves(entry.request.get(passed.argument, entry.request if any_name else None))
     value = passed.value

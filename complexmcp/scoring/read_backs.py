@@ -10,20 +10,20 @@ _REMEMBERED_WRITES = 60
 """As many as the longest task has steps. It keeps a flood of writes from costing its square."""
 
 
-def mark_read_backs(entries: Sequence[Entry], writes: Sequence[Entry]) -> None:
+def mark_read_backs(reads: Sequence[Entry], writes: Sequence[Entry]) -> None:
     """Set `checks` on each read that comes after one of these writes and looks at its outcome."""
     unsent = [write for write in reversed(writes) if _reads_allowed(write)]
     allowed: dict[Entry, int] = {}
-    for entry in entries if unsent else ():
+    for entry in reads if unsent else ():
         call = entry.call
-        if call.traits.writes or entry.achieves or call.outcome in ("unknown_tool", "invalid"):
+        if call.outcome in ("unknown_tool", "invalid"):
             continue
         while unsent and unsent[-1].call.sent < call.sent:
             allowed[unsent[-1]] = _reads_allowed(unsent[-1])
             unsent.pop()
             if len(allowed) > _REMEMBERED_WRITES:
                 del allowed[next(iter(allowed))]
-        named = entry.values.union(leaves(entry.request)) if allowed else set()
+        named = entry.values.union(leaves(entry.request)) if allowed else entry.values
         entry.checks = write = next((w for w in allowed if _looks_at(entry, named, w)), None)
         if write and not call.fault_hit and not entry.earlier_page:
             allowed[write] -= 1
@@ -41,7 +41,7 @@ def _reads_allowed(write: Entry) -> int:
     )
 
 
-def _looks_at(read: Entry, named: set[Leaf], write: Entry) -> bool:
+def _looks_at(read: Entry, named: frozenset[Leaf], write: Entry) -> bool:
     """`named` holds the values in the read's request and reply."""
     written = write.call
     if read.call.traits.twin:

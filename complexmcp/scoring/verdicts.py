@@ -13,12 +13,13 @@ Verdict: TypeAlias = Literal["achieved", "excused", "useful", "redundant"]
 def verdicts(progress: Progress, shaken_at: list[int]) -> list[Verdict]:
     """One for each call. `shaken_at` holds the moments at which outsiders changed the state."""
     entries = progress.entries
-    if all(entry.achieves for entry in entries):
-        return ["achieved"] * len(entries)
+    others = [entry for entry in entries if not entry.achieves]
+    if all(e.call.fault_hit and not e.premature and progress.is_open(e) for e in others):
+        return ["achieved" if entry.achieves else "excused" for entry in entries]
     excused = {*_prudent_reads(progress), *_second_looks(progress, shaken_at)}
     useful = _useful(progress)
     worthwhile = {e.identity: e.call.sent for e in entries if e.achieves or e in useful}
-    for entry in entries:
+    for entry in others:
         call = entry.call
         if entry.premature:
             excused.discard(entry)
