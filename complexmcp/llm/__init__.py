@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from complexmcp.llm.factory import agent
     from complexmcp.llm.models import open_model
-    from complexmcp.llm.schemas import convert_schema, lint
+    from complexmcp.llm.schemas import convert_schema, lint, restore_arguments
 
-__all__ = ["agent", "convert_schema", "lint", "open_model"]
+__all__ = ["agent", "convert_schema", "lint", "open_model", "restore_arguments"]
 
 _HOMES = {
     "agent": "factory",
     "convert_schema": "schemas",
     "lint": "schemas",
+    "restore_arguments": "schemas",
     "open_model": "models",
 }
 

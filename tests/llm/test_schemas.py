@@ -55,7 +55,7 @@ def gemini_sdk_accepts(schema):
 
     try:
         Schema.model_validate(schema)
-    except ValidationError:
+    except (ValidationError, AttributeError):  # The second is for a list of types.
         return False
     return True
 
@@ -83,7 +83,8 @@ def test_every_known_schema_converts_once_and_for_all_to_one_that_is_accepted(so
 @needs_real
 def test_lint_objects_to_just_the_real_schemas_that_geminis_sdk_refuses():
     refused = [not gemini_sdk_accepts(schema) for schema in real_schemas()]
-    assert [bool(lint("tool", schema)) for schema in real_schemas()] == refused
+    objections = [lint("tool", schema) for schema in real_schemas()]
+    assert [any("Developer API" not in line for line in each) for each in objections] == refused
     assert set(refused) == {True, False}
 
 
@@ -234,6 +235,11 @@ def test_recursion_is_written_out_to_the_depth_and_left_open_below(depth):
     assert "properties" not in level
 
 
+def test_a_schema_whose_types_are_implied_keeps_its_structure_in_strict_mode():
+    after = converted({"items": {"properties": {"a": STRING}, "required": ["a"]}}, "anthropic")
+    assert after == {"type": "array", "items": taking(a=STRING) | {"additionalProperties": False}}
+
+
 def test_a_union_at_the_top_becomes_one_object_with_every_argument():
     after = convert_schema({"oneOf": [taking(id=INTEGER, a=STRING), taking(id=INTEGER, b=STRING)]})
     assert after["properties"] == {"id": INTEGER, "a": STRING, "b": STRING}
@@ -312,6 +318,11 @@ CLOSED = {"additionalProperties": False}
         ("gemini", taking(x={"const": 1}), "#/properties/x: const is not accepted"),
         ("gemini", taking(x={"type": ["null"]}), "#/properties/x: a list of types is not accepted"),
         ("gemini", taking(x={"$ref": "#/no"}), "#: $ref '#/no' points to no schema"),
+        (
+            "gemini",
+            taking() | {"additionalProperties": True},
+            "#: additionalProperties is not accepted by the Developer API, unless false",
+        ),
         ("gemini", {}, '#: the type must be "object"'),
         ("openai", taking(), "#: additionalProperties must be false in strict mode"),
         ("openai", TREE | CLOSED, "#: 'child' must be required in strict mode"),

@@ -52,7 +52,7 @@ def _choices(schema: Schema | bool) -> list[Schema]:
 def _value(value: Any, choices: list[Schema], dialect: Dialect, level: int) -> Any:
     if len(choices) == 1:
         return _read_as(value, choices[0], dialect, level)
-    from jsonschema import Draft202012Validator
+    from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 
     # A string that could be meant either way is JSON text, or that choice could never be made.
     for choice in sorted(choices, key=lambda each: not dialect.needs_text(each, level)):

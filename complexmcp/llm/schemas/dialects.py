@@ -31,11 +31,11 @@ class Dialect:
 
     def needs_text(self, alternative: Schema, level: int) -> bool:
         """Whether such a value, inside `level` objects, can only travel as JSON in a string."""
-        if not self.strict or "properties" in alternative:
-            named = alternative.get("properties") or _is_closed(alternative)
-            return self.strict and (not named or level >= self.max_levels)
-        if alternative.get("type") == "object":
-            return not _is_closed(alternative) or level >= self.max_levels
+        if not self.strict:
+            return False
+        if alternative.get("type") == "object" or "properties" in alternative:
+            free_form = not alternative.get("properties") and not _is_closed(alternative)
+            return free_form or level >= self.max_levels
         if alternative.get("type") == "array" or "items" in alternative:
             return alternative.get("items", True) in ({}, True)
         return "type" not in alternative

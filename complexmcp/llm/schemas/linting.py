@@ -52,10 +52,17 @@ def _objections(schema: Schema, dialect: Dialect) -> Iterator[str]:
             yield f"{key} has a malformed value"
         elif key in ("enum", "minItems") and not dialect.can_say(key, value):
             yield f"{key} is not accepted with this value{mode}"
-    if not dialect.strict and isinstance(schema.get("type"), list):
-        yield "a list of types is not accepted"
-    if dialect.strict and "object" in types_of(schema):
+    if not dialect.strict:
+        yield from _gemini_objections(schema)
+    elif "object" in types_of(schema):
         yield from _strict_object_objections(schema, dialect)
+
+
+def _gemini_objections(schema: Schema) -> Iterator[str]:
+    if isinstance(schema.get("type"), list):
+        yield "a list of types is not accepted"
+    if schema.get("additionalProperties"):
+        yield "additionalProperties is not accepted by the Developer API, unless false"
 
 
 def _strict_object_objections(schema: Schema, dialect: Dialect) -> Iterator[str]:
