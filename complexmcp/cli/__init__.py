@@ -4,10 +4,13 @@ import sys
 
 import typer
 
+from complexmcp.cli.chat import chat
 from complexmcp.cli.check import check
+from complexmcp.cli.compat import compat
 from complexmcp.cli.demo import demo
 from complexmcp.cli.export import export
 from complexmcp.cli.listing import list_things
+from complexmcp.cli.proxy import proxy
 from complexmcp.cli.load import load
 from complexmcp.cli.report import report
 from complexmcp.cli.regrade import regrade
@@ -36,6 +39,9 @@ app.command()(regrade)
 app.command()(shrink)
 app.command()(hunt)
 app.command()(serve)
+app.command(context_settings={"allow_interspersed_args": False})(proxy)
+app.command()(chat)
+app.command()(compat)
 app.command()(load)
 app.command()(check)
 app.command("list")(list_things)

@@ -9,7 +9,7 @@ from complexmcp.cli.options import setup_from
 from complexmcp.errors import ScenarioError
 
 if TYPE_CHECKING:
-    from complexmcp.llm.compat.config import Config
+    from complexmcp.llm.compat.config import Config, ModelEntry
     from complexmcp.llm.compat.targets import Target
 
 DEFAULT_CONFIG = Path("llm_mcp_config.json5")
@@ -29,6 +29,9 @@ LogDirOption = Annotated[
 ]
 BaseUrlOption = Annotated[str | None, typer.Option(help="The address of the model's server.")]
 MaxTurnsOption = Annotated[int, typer.Option(min=1, help="The most model turns for one query.")]
+VerboseFlag = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show each call's arguments and reply.")
+]
 
 
 def config_from(file: Path | None, scenario: str | None) -> "Config":
@@ -40,6 +43,14 @@ def config_from(file: Path | None, scenario: str | None) -> "Config":
     if scenario:
         return read_config(None)
     raise ScenarioError(f"there is no {DEFAULT_CONFIG} here; give -c FILE, or --scenario NAME")
+
+
+def models_from(
+    config: "Config", names: list[str] | None, base_url: str | None
+) -> list["ModelEntry"]:
+    if entries := config.models(names or (), base_url):
+        return entries
+    raise ScenarioError(f'no model is named; give --model, or "llm" in {config.origin}')
 
 
 def targets_from(

@@ -55,6 +55,14 @@ class Variables:
         with errors_from(key):
             return _PLACEHOLDER.sub(lambda found: self._value(found[1]), value)
 
+    def get(self, name: str) -> str | None:
+        if name in os.environ:
+            return os.environ[name]
+        for file in (self._workspace / ".env", Path(".env")):
+            if file.is_file() and name in (values := read_env_file(file)):
+                return values[name]
+        return None
+
     def _value(self, placeholder: str) -> str:
         if placeholder in self._places:
             return self._places[placeholder]
@@ -75,9 +83,6 @@ class Variables:
         return self.used[name]
 
     def _look_up(self, name: str) -> str:
-        if name in os.environ:
-            return os.environ[name]
-        for file in (self._workspace / ".env", Path(".env")):
-            if file.is_file() and name in (values := read_env_file(file)):
-                return values[name]
+        if (value := self.get(name)) is not None:
+            return value
         raise ScenarioError(f"the variable {name[:80]} is not set, in the environment or in .env")

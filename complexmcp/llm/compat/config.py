@@ -1,6 +1,7 @@
 """mcp-chat's JSON5 config, and what we add to it.
 
-A `${VAR}` is substituted only when its model or server is used, so one that is unset stops no other.
+In a server or a model's settings, `${VAR}` is substituted only on use, so that a key that is not
+set stops nothing else.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
@@ -17,15 +25,17 @@ from complexmcp.scenario.section import OneOrMore, Section, explain, problem_at,
 from complexmcp.values import Json
 from complexmcp.wire.desktop import workspace_of
 from complexmcp.wire.json5_file import read_json5
+from complexmcp.wire.variables import Variables
 
 _THEIR_PROVIDERS = {"google_genai": "google", "google-genai": "google"}
+_FILLED_AT_ONCE = ("provider", "model_provider", "model", "system_prompt", "example_queries")
 
 Name = Annotated[str, Field(min_length=1)]
 Queries = Annotated[tuple[Text, ...], OneOrMore]
 
 
 class Transformations(Section):
-    """Schemas are converted for their provider, once `remove_fields` are taken out."""
+    """Schemas lose the keywords in `remove_fields`, and are converted if they would be refused."""
 
     remove_fields: Annotated[tuple[Name, ...], OneOrMore] = ()
 
@@ -39,10 +49,14 @@ def _switch(value: object) -> object:
 TransformationsOrOff = Annotated[Transformations | None, BeforeValidator(_switch)]
 
 
+def _our_provider(written: str) -> str:
+    return _THEIR_PROVIDERS.get(written.lower(), written.lower())
+
+
 class ModelEntry(Section):
     """As in mcp-chat, a key that is not ours, such as `temperature`, goes to the model."""
 
-    provider: Name
+    provider: Annotated[Name, AfterValidator(_our_provider)]
     model: Name
     label: Name | None = None
     system_prompt: str | None = None
@@ -64,8 +78,7 @@ class ModelEntry(Section):
     @property
     def name(self) -> str:
         """As `open_model` takes it."""
-        provider = self.provider.lower()
-        return f"{_THEIR_PROVIDERS.get(provider, provider)}:{self.model}"
+        return f"{self.provider}:{self.model}"
 
     @property
     def title(self) -> str:
@@ -91,11 +104,16 @@ class _File(Section):
 
     @model_validator(mode="after")
     def _check_titles(self) -> Self:
-        titles = [entry.title for entry in self.llms]
-        for place, title in enumerate(titles):
-            if title in titles[:place]:
-                raise problem_at(f"llms[{place}]", f'"{title}" is listed twice; give each a label')
+        first: dict[str, ModelEntry] = {}
+        for entry in self.entries:
+            if first.setdefault(entry.title, entry) != entry:
+                problem = f'"{entry.title}" comes twice, with other settings; give each a label'
+                raise problem_at("llms", problem)
         return self
+
+    @property
+    def entries(self) -> tuple[ModelEntry, ...]:
+        return (self.llm, *self.llms) if self.llm else self.llms
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,14 +144,8 @@ class Config:
         return Preferences(*map(nearest, ("schema_transformations", "example_queries", "debug")))
 
     def models(self, only: Sequence[str] = (), base_url: str | None = None) -> list[ModelEntry]:
-        """`llm`, then `llms`. In `only`, a name that the file lacks is taken as `provider:model`."""
-        first = [self._file.llm] if self._file.llm else []
-        known = {entry.title: entry for entry in self._file.llms}
-        for entry in first:
-            if known.get(entry.title, entry) != entry:
-                problem = f'"{entry.title}" is in llms too, with other settings; give it a label'
-                raise ScenarioError(f"{self.origin}: llm: {problem}")
-            known = {entry.title: entry} | known
+        """`llm`, then `llms`. A name in `only` that the file lacks is a `provider:model`."""
+        known = {entry.title: entry for entry in self._file.entries}
         chosen = [_model(name, known) for name in dict.fromkeys(only)] or list(known.values())
         if not base_url:
             return chosen
@@ -168,7 +180,28 @@ def read_config(file: Path | None) -> Config:
         data = read_json5(file)
         if not isinstance(data, dict):
             raise ScenarioError('expected an object, with "llm" and "mcp_servers"')
+        workspace = workspace_of(file)
         try:
-            return Config(str(file), workspace_of(file), _File.model_validate(data))
+            return Config(str(file), workspace, _File.model_validate(_filled(data, workspace)))
         except ValidationError as invalid:
             raise ScenarioError(explain(invalid)) from None
+
+
+def _filled(data: dict[str, Json], workspace: Path) -> Json:
+    """With the variables substituted in names, prompts and queries, wherever those are."""
+    variables = Variables(workspace)
+
+    def fill(part: Json, where: str) -> Json:
+        if not isinstance(part, dict):
+            return part
+        texts = [key for key in part if key in _FILLED_AT_ONCE]
+        return part | {key: variables.fill(part[key], f"{where}{key}") for key in texts}
+
+    filled = fill(data, "") | {"llm": fill(data.get("llm"), "llm.")}
+    if isinstance(models := data.get("llms"), list):
+        filled["llms"] = [fill(each, f"llms[{at}].") for at, each in enumerate(models)]
+    if isinstance(servers := data.get("mcp_servers"), dict):
+        filled["mcp_servers"] = {
+            name: fill(each, f"mcp_servers.{name}.") for name, each in servers.items()
+        }
+    return filled

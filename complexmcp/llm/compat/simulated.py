@@ -39,16 +39,17 @@ class SimulatedServer:
         self.name = setup.scenario.name
         self.on_change: Callable[[list[Json]], object] = lambda _: None
         self.tools: list[Json] = []
-        self._changed = False
+        self.failure: ServerFailure | None = None
         try:
             self._door, self._ended = open_door(setup, seed, None, label="chat", real=real)
         except InfraError as error:
             cause = str(error).strip().rpartition("\n")[2]
             raise ServerFailure(f'Scenario "{self.name}" could not start: {cause}') from None
+        self._relisting = self.refresh()
         self._door.on_change = self._note_change
 
     def __enter__(self) -> Self:
-        self.refresh().result()
+        self._relisting.result()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,20 +59,18 @@ class SimulatedServer:
         return self._then(self._door.call(tool, arguments), _as_on_the_wire)
 
     def refresh(self) -> Future[list[Json]]:
-        self._changed = False
         return self._then(self._door.list_tools(), self._keep)
 
     def catch_up(self) -> None:
         """As with a real server, a change that is not announced goes unnoticed."""
-        if self._changed:
-            self.refresh().result()
+        wait([self._relisting])
 
     def close(self) -> None:
         self._door.leave()
         wait([self._ended])
 
     def _note_change(self, _change: object) -> None:
-        self._changed = True
+        self._relisting = self.refresh()
 
     def _keep(self, specs: list[ToolSpec]) -> list[Json]:
         self.tools = [
@@ -94,7 +93,8 @@ class SimulatedServer:
                     converted.set_result(convert(asked.result()))
                 except EpisodeOver:
                     problem = "has ended at one of its limits; raise limits.calls or limits.time_s"
-                    converted.set_exception(ServerFailure(f'Scenario "{self.name}" {problem}'))
+                    self.failure = ServerFailure(f'Scenario "{self.name}" {problem}')
+                    converted.set_exception(self.failure)
                 except Exception as error:
                     converted.set_exception(error)
 

@@ -20,6 +20,8 @@ from complexmcp.wire.variables import Variables
 class Server(Source, Protocol):
     """A server that has been started. Each future fails with a `ServerFailure` if it does."""
 
+    failure: ServerFailure | None
+
     def __enter__(self) -> "Server":
         """Wait until it is ready."""
 
