@@ -1,0 +1,1 @@
+"""Tasks from other benchmarks, with their verifiers."""
