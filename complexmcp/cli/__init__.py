@@ -1,5 +1,6 @@
 """The `complexmcp` command."""
 
+import io
 import sys
 
 import typer
@@ -10,11 +11,11 @@ from complexmcp.cli.compat import compat
 from complexmcp.cli.demo import demo
 from complexmcp.cli.export import export
 from complexmcp.cli.listing import list_things
-from complexmcp.cli.proxy import proxy
 from complexmcp.cli.load import load
-from complexmcp.cli.report import report
+from complexmcp.cli.proxy import proxy
 from complexmcp.cli.regrade import regrade
 from complexmcp.cli.replay import replay
+from complexmcp.cli.report import report
 from complexmcp.cli.run import run
 from complexmcp.cli.serve import serve
 from complexmcp.cli.shrink import hunt, shrink
@@ -48,6 +49,8 @@ app.command("list")(list_things)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model may write what the locale cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="complexmcp")
     except ScenarioError as error:

@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from complexmcp.llm.compat.toolbox import Call
 
 _BRIEF_CHARS = 120
+_BETWEEN_JOINERS = re.compile(r"[^\u200c\u200d]+")
+"""The two joiners are kept, since Persian and emoji are spelt with them."""
 
 
 def prose(text: str) -> str:
     """Its lines are kept. Odd spaces become plain ones, and control characters are spelt out."""
-    return legible(re.sub(r"[^\S\n]", " ", text.replace("\r\n", "\n").expandtabs(4)))
+    spaced = re.sub(r"[^\S\n]", " ", text.replace("\r\n", "\n").expandtabs(4))
+    return _BETWEEN_JOINERS.sub(lambda run: legible(run[0]), spaced)
 
 
 class CallLines:

@@ -95,3 +95,11 @@ def test_a_scenario_stands_in_for_the_servers(shell, provider):
 
 def test_queries_that_are_not_utf_8_are_refused_by_line(shell):
     assert "line 2 of the queries is not UTF-8" in shell("chat", 2, stdin=b"a\ncaf\xe9\n").err
+
+
+def test_an_answer_keeps_its_joiners_and_survives_an_ascii_locale(shell, monkeypatch):
+    query = "caf\xe9\xa0\U0001f469\u200d\U0001f52c"
+    assert shell("chat", stdin=query.encode()).out == f"heard {query}\n".replace("\xa0", " ")
+    monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    shell("chat", stdin="caf\xe9".encode())
+    assert screen.buffer.getvalue() == b"heard caf\\xe9\n"

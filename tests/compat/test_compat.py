@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from complexmcp import make_task
 from complexmcp.llm.compat.tally import tally
 from complexmcp.llm.compat.trials import Trial
 from complexmcp.trace import Turn
@@ -93,13 +94,18 @@ def test_each_server_has_its_own_schema_transformations(shell, provider, llm):
     assert sent["b_refuse"] == EVEN
 
 
-def test_a_server_whose_schemas_are_malformed_does_not_crash_the_run(shell):
-    odd = [{"required": 5, "properties": {"a": {}}}, {"properties": {"a": {"$ref": "#/no"}}}]
-    for schema in odd:
-        tools = [*TOOLS, {"name": "odd", "inputSchema": {"type": "object", **schema}}]
-        Path("tools.json").write_text(json.dumps(tools))
-        assert report(shell, 1, "refuse {}")["trials"][0]["blame"] == "server"
-        shell("compat --lint --dry-run", 1)
+@pytest.mark.parametrize(
+    ("schema", "verdict"),
+    [
+        ({"required": 5, "properties": {"a": {}}}, "server"),  # Its listing is not valid MCP.
+        ({"anyOf": [{"$ref": "#/nowhere"}]}, "ok"),  # It cannot be converted, so it goes as it is.
+    ],
+)
+def test_a_malformed_schema_does_not_crash_the_run(shell, schema, verdict):
+    tools = [*TOOLS, {"name": "odd", "inputSchema": {"type": "object", **schema}}]
+    Path("tools.json").write_text(json.dumps(tools))
+    assert report(shell, int(verdict != "ok"), ECHO)["pairs"][0]["verdict"] == verdict
+    shell("compat --lint --dry-run", 1)
 
 
 def test_the_table_and_the_page_keep_text_as_text(shell):
@@ -124,8 +130,6 @@ def test_latency_is_a_median_and_a_cost_known_in_part_is_unknown():
 
 
 def test_a_scenario_is_asked_its_own_task(shell, provider):
-    from complexmcp import make_task
-
     shell("compat --scenario calm --seed 3", 1)
     assert provider.chats[0].messages[0].text == make_task("calm", seed=3).description
 
