@@ -14,7 +14,7 @@ import openai
 from ground_rules import is_overflow, status_of
 
 import complexmcp as cm
-from complexmcp.errors import Ended, Misconfigured
+from complexmcp import Ended, Misconfigured
 
 
 class FrameworkAgent(cm.AgentUnderTest):

@@ -15,7 +15,7 @@ from framework_agent import FrameworkAgent
 from ground_rules import INSTRUCTIONS, MAX_TURNS
 from opentelemetry import trace
 
-from complexmcp.errors import Ended
+from complexmcp import Ended
 
 trace.set_tracer_provider(trace.NoOpTracerProvider())
 

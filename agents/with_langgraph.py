@@ -14,7 +14,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langsmith import tracing_context
 
-from complexmcp.errors import Ended
+from complexmcp import Ended
 
 
 class LangGraph(FrameworkAgent):

@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 
 import agents  # The SDK. An installed package wins over this folder, which has no __init__.py.
 import complexmcp as cm
-from complexmcp.errors import Ended
+from complexmcp import Ended
 
 agents.set_tracing_disabled(True)
 

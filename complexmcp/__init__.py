@@ -6,7 +6,7 @@ from complexmcp.api.results import Results, load
 from complexmcp.api.running import arun, make_task, run
 from complexmcp.api.sweeping import sweep
 from complexmcp.episode.episode import Episode
-from complexmcp.errors import InfraError, ScenarioError
+from complexmcp.errors import Ended, InfraError, Misconfigured, ScenarioError
 from complexmcp.experiments.reliability import pass_hat_k
 from complexmcp.experiments.replay import ReplayError
 from complexmcp.scenario.model import Scenario
@@ -17,8 +17,10 @@ from complexmcp.tool_spec import ToolResult, ToolSpec
 __all__ = [
     "AgentUnderTest",
     "DynamicToolRegistry",
+    "Ended",
     "Episode",
     "InfraError",
+    "Misconfigured",
     "ReplayError",
     "Results",
     "Scenario",

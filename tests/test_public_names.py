@@ -13,7 +13,7 @@ def test_the_package_exports_exactly_its_contract():
         *("AgentUnderTest", "DynamicToolRegistry", "ToolSpec", "ToolResult", "TaskSolution"),
         *("Scenario", "Task", "Episode", "Results"),
         *("SimServer", "tool"),
-        *("ScenarioError", "InfraError", "ReplayError"),
+        *("ScenarioError", "InfraError", "Ended", "Misconfigured", "ReplayError"),
     }
 
 

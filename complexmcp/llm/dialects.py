@@ -16,7 +16,6 @@ from pydantic_ai.messages import (
 )
 
 from complexmcp.llm import react
-from complexmcp.llm.specs import PlainSpec as PlainSpec
 from complexmcp.llm.specs import Spec, schema_text
 from complexmcp.trace import Message
 

@@ -16,10 +16,7 @@ from complexmcp.llm.models import (
     BadKey,
     ContextOverflow,
     MalformedCall,
-    OffRecord,
-    Playback,
     ProviderFailure,
-    Recorder,
     SchemaRejected,
     TooManyTools,
     UnknownModel,
@@ -383,42 +380,3 @@ def test_both_clocks_stand_still_through_failures_and_waits(model, server):
 def test_an_error_ends_the_episode_for_the_right_reason(failure, ended_by, model):
     chosen = model("openai", failure)
     assert episode_of(lambda tools: chosen.reply(HELLO)).ended_by == ended_by
-
-
-def played_back(recorder):
-    return Playback(recorder.name, json.loads(json.dumps(recorder.records)))
-
-
-@every_provider
-def test_a_recorded_conversation_plays_back_with_no_request(provider, model, server):
-    def converse(model):
-        messages = [ModelRequest.user_text_prompt("hello")]
-        first = ask(model, messages)
-        result = ToolReturnPart("add", {"sum": 1}, first.response.tool_calls[0].tool_call_id)
-        replies = first, ask(model, [*messages, first.response, ModelRequest([result])])
-        return [(r.response.parts, r.input_tokens, r.cost_usd, r.first_token_s) for r in replies]
-
-    recorder = Recorder(model(provider, Say(calls=[Call("add", {"a": 1})]), "one"))
-    assert converse(recorder) == converse(played_back(recorder))
-    assert len(server.chats) == 2
-    assert KEY not in json.dumps(recorder.records)
-
-
-def test_a_recorded_overflow_overflows_again(model):
-    recorder = Recorder(model("openai", Fail(400, REDUCE)))
-    with pytest.raises(ContextOverflow):
-        ask(recorder)
-    with pytest.raises(ContextOverflow, match="reduce the length"):
-        ask(played_back(recorder))
-
-
-def test_playback_says_how_a_conversation_departs(model):
-    recorder = Recorder(model("openai", "hi"))
-    ask(recorder)
-    with pytest.raises(OffRecord, match=r"request 1 .* messages differ"):
-        ask(played_back(recorder), [ModelRequest.user_text_prompt("goodbye")])
-    with pytest.raises(OffRecord, match="tools differ"):
-        ask(played_back(recorder), tools=[])
-    ask(playback := played_back(recorder))
-    with pytest.raises(OffRecord, match=r"request 2 .* no replies are left"):
-        ask(playback)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from complexmcp.llm.compat.offering import as_sent
 from complexmcp.llm.compat.targets import Server, Target
-from complexmcp.llm.dialects import PlainSpec
+from complexmcp.llm.specs import PlainSpec
 from complexmcp.registry.real_replies import result_of
 from complexmcp.scenario.section import unknown
 from complexmcp.servers.real import RealTool, RealTools

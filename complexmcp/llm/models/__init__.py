@@ -13,7 +13,6 @@ from complexmcp.llm.models.errors import (
 )
 from complexmcp.llm.models.model import Model, Reply
 from complexmcp.llm.models.opening import open_model
-from complexmcp.llm.models.recording import Playback, Recorder, reply_from_json, reply_to_json
 
 __all__ = [
     "BadKey",
@@ -22,14 +21,10 @@ __all__ = [
     "Model",
     "ModelError",
     "OffRecord",
-    "Playback",
     "ProviderFailure",
-    "Recorder",
     "Reply",
     "SchemaRejected",
     "TooManyTools",
     "UnknownModel",
     "open_model",
-    "reply_from_json",
-    "reply_to_json",
 ]
