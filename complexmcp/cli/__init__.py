@@ -10,6 +10,7 @@ from complexmcp.cli.check import check
 from complexmcp.cli.compat import compat
 from complexmcp.cli.demo import demo
 from complexmcp.cli.export import export
+from complexmcp.cli.importing import import_tasks
 from complexmcp.cli.listing import list_things
 from complexmcp.cli.load import load
 from complexmcp.cli.proxy import proxy
@@ -45,6 +46,7 @@ app.command()(chat)
 app.command()(compat)
 app.command()(load)
 app.command()(check)
+app.command("import")(import_tasks)
 app.command("list")(list_things)
 
 

@@ -1,5 +1,6 @@
 """One model for the tasks of four benchmarks."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -9,7 +10,7 @@ from complexmcp.values import Json
 Benchmark: TypeAlias = Literal["mcpmark", "mcp-universe", "mcp-atlas", "toolathlon"]
 VerifierKind: TypeAlias = Literal["script", "chains", "claims", "module"]
 NeedKind: TypeAlias = Literal[
-    "server", "key", "variable", "state", "verifier", "operator", "cleanup", "judge"
+    "server", "service", "key", "variable", "state", "verifier", "operator", "cleanup", "judge"
 ]
 
 
@@ -42,6 +43,19 @@ class ImportedTask:
     """The folder that holds `tasks/` (MCPMark, Toolathlon), if the task lies under one."""
     details: dict[str, Json]
     """The source's own fields: meta.json, task_config.json, the task file, or claims and tools."""
+    warnings: tuple[str, ...] = ()
+    """Reasons to doubt its score."""
+
+    @property
+    def scorable(self) -> bool:
+        """Whether its verifier is all there. It may still want a judge, or a service to ask."""
+        return not any(need.kind in ("verifier", "operator") for need in self.needs)
+
+    @property
+    def offline(self) -> bool:
+        """Whether it can be run and scored with local servers and what its checkout holds."""
+        outside = ("service", "key", "state")
+        return self.scorable and not any(need.kind in outside for need in self.needs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,3 +67,10 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
+
+
+def answer_text(answer: Json) -> str:
+    """These benchmarks judge text, so a structured answer is written out as JSON."""
+    if answer is None:
+        return ""
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
