@@ -212,6 +212,7 @@ def test_valid_arguments_can_be_sent_in_strict_mode_and_come_back_valid(provider
             INTEGER | {"description": "(exclusiveMinimum: 0)"},
         ),
         (STRING | {"required": True}, STRING | {"description": "(required: true)"}),
+        ({"type": []}, {"description": "(type: [])"}),
         (STRING | {"default": {"$ref": "data"}}, STRING | {"default": {"$ref": "data"}}),
     ],
 )

@@ -82,7 +82,7 @@ _SHAPES: dict[str, Callable[[Any], bool]] = {
     "pattern": _is_pattern,
     "patternProperties": lambda value: _are_named_schemas(value) and all(map(_is_pattern, value)),
     "required": _list_of(lambda name: isinstance(name, str)),
-    "type": lambda value: value in TYPES or _list_of(TYPES.__contains__)(value),
+    "type": lambda value: value in TYPES or (value != [] and _list_of(TYPES.__contains__)(value)),
 }
 
 
