@@ -66,16 +66,17 @@ def _own_catalogue(sources: tuple[str, ...]) -> Catalogue:
     return Catalogue(map(load_module, sources)) if sources else installed()
 
 
-def _seeds_by_task(scenario: Scenario, seeds: int) -> Iterator[tuple[str, range]]:
-    count = len(scenario.tasks)
-    for place, entry in enumerate(scenario.tasks):
+def _seeds_by_task(setup: Setup, seeds: int) -> Iterator[tuple[str, range]]:
+    count = len(setup.turns)
+    for turn, (place, imported) in enumerate(setup.turns):
+        entry = imported.task.name if imported else setup.scenario.tasks[place]
         label = f"task {entry}" if isinstance(entry, str) else f"tasks[{place}]"
-        yield label, range(place, count * seeds, count)
+        yield label, range(turn, count * seeds, count)
 
 
 def _of_tasks(setup: Setup, seeds: int) -> Iterator[str]:
     """A task's problems are told for the first seed that has any."""
-    for label, own_seeds in _seeds_by_task(setup.scenario, seeds):
+    for label, own_seeds in _seeds_by_task(setup, seeds):
         for seed in own_seeds:
             try:
                 if not setup.task(seed).is_simulated or setup.mounts:
@@ -165,7 +166,7 @@ def _digests(
         f"table {name}": partial(_rows, table, locale)
         for name, table in _own_catalogue(sources).tables.items()
     }
-    for label, own_seeds in _seeds_by_task(scenario, seeds) if scenario else ():
+    for label, own_seeds in _seeds_by_task(resolve_scenario(scenario), seeds) if scenario else ():
         assert scenario
         views[label] = partial(_episodes, scenario, own_seeds)
     digests: dict[str, str | list[str]] = {}

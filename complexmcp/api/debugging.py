@@ -68,17 +68,20 @@ def shrink(
     agent: AgentLike,
     budget: int = shrinking.BUDGET,
     out: str | os.PathLike[str] | None = None,
+    allow_foreign_code: bool = False,
 ) -> Scenario:
     """The episode's task with the fewest scripted faults under which `agent` fails on its seed.
 
     Args:
         budget: The most runs of the agent. If they run out, it warns and gives the best so far.
         out: A YAML file to write it to, headed by the line that reproduces the failure.
+        allow_foreign_code: Let an imported benchmark's own Python programs run, as you.
     """
     from complexmcp.experiments.repro_file import write
 
     _check_is_episode(episode)
-    setup, entrant = resolve_scenario(episode.scenario), resolve_agent(agent)
+    setup = resolve_scenario(episode.scenario, allow_foreign_code=allow_foreign_code)
+    entrant = resolve_agent(agent)
     shrunk = shrinking.shrink(setup, episode, entrant, whole_number("budget", budget))
     if out is not None:
         write(shrunk.episode, entrant.argument, Path(out).expanduser())

@@ -31,6 +31,7 @@ def run(
     seed: int = 0,
     tools: int | None = None,
     metrics: MetricsLike = (),
+    allow_foreign_code: bool = False,
 ) -> Episode:
     """Run one agent on one seed. This works inside a running event loop too, as in Jupyter.
 
@@ -40,9 +41,11 @@ def run(
         seed: Fixes the task, the world, the latencies and the faults.
         tools: How many tools are listed at the start. The default is the scenario's.
         metrics: Your own metrics, as functions of the episode's `Review`.
+        allow_foreign_code: Let an imported benchmark's own Python programs run, as you.
     """
     size = None if tools is None else whole_number("tools", tools)
-    setup, entrant = resolve_scenario(scenario), resolve_agent(agent)
+    setup = resolve_scenario(scenario, allow_foreign_code=allow_foreign_code)
+    entrant = resolve_agent(agent)
     return run_episode(setup, entrant, whole_number("seed", seed), size, named(metrics))
 
 
@@ -53,10 +56,17 @@ async def arun(
     seed: int = 0,
     tools: int | None = None,
     metrics: MetricsLike = (),
+    allow_foreign_code: bool = False,
 ) -> Episode:
     """`run`, leaving the caller's event loop free meanwhile."""
     return await asyncio.to_thread(
-        run, scenario, agent=agent, seed=seed, tools=tools, metrics=metrics
+        run,
+        scenario,
+        agent=agent,
+        seed=seed,
+        tools=tools,
+        metrics=metrics,
+        allow_foreign_code=allow_foreign_code,
     )
 
 

@@ -9,8 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from complexmcp.episode.imports import Import
 from complexmcp.episode.setup import Setup, errors_from
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.imported import Imported
 from complexmcp.scenario.mcp_servers import HIDDEN
 from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.scenario.reading import (
@@ -38,12 +40,26 @@ class Reading:
     arguments: tuple[str, ...]
 
 
-def resolve_scenario(given: ScenarioLike) -> Setup:
+@dataclass(frozen=True, slots=True)
+class _Importer:
+    allow_foreign_code: bool
+
+    def read(self, entry: Imported, scenario: Scenario) -> list[Import]:
+        from complexmcp.imported.importer import import_tasks
+
+        return import_tasks(entry, scenario, self.allow_foreign_code)
+
+
+def resolve_scenario(given: ScenarioLike, *, allow_foreign_code: bool = False) -> Setup:
     """Takes a bundled name, a path, a dict, a `Scenario`, or a dict written as JSON or YAML."""
-    if isinstance(given, Setup):
+    if isinstance(given, Setup) and not allow_foreign_code:
         return given
     reading = read_scenario(given)
-    return _set_up(reading, _catalogue_of(reading.scenario, reading.origin))
+    # A checkout, and the variables that its tasks need, may change between two calls.
+    imports = any(isinstance(each, Imported) for each in reading.scenario.tasks)
+    set_up = _set_up.__wrapped__ if imports else _set_up
+    catalogue = _catalogue_of(reading.scenario, reading.origin)
+    return set_up(reading, catalogue, allow_foreign_code is True)
 
 
 def read_scenario(given: ScenarioLike) -> Reading:
@@ -84,7 +100,8 @@ def with_changes(setup: Setup, changes: Mapping[str, Any]) -> Setup:
         for part in ("--set", f"{key}={_shown(scenario, key, value)}")
     ]
     catalogue = _catalogue_of(scenario, setup.origin)
-    return Setup(scenario, catalogue, setup.origin, (*setup.arguments, *flags), setup.connect)
+    arguments = (*setup.arguments, *flags)
+    return Setup(scenario, catalogue, setup.origin, arguments, setup.connect, setup.importer)
 
 
 def _shown(scenario: Scenario, key: str, value: object) -> str:
@@ -103,8 +120,9 @@ def _catalogue_of(scenario: Scenario, origin: str) -> Catalogue:
 
 
 @lru_cache(maxsize=128)
-def _set_up(reading: Reading, catalogue: Catalogue) -> Setup:
-    return Setup(reading.scenario, catalogue, reading.origin, reading.arguments, connect)
+def _set_up(reading: Reading, catalogue: Catalogue, allow_foreign_code: bool) -> Setup:
+    importer = _Importer(allow_foreign_code)
+    return Setup(reading.scenario, catalogue, reading.origin, reading.arguments, connect, importer)
 
 
 @lru_cache(maxsize=64)
@@ -146,6 +164,8 @@ def _of_text(text: bytes, folder: Path, origin: str, argument: str) -> Reading:
     joined = {
         "catalogues": sources,
         "mcp_servers": scenario.mcp_servers and scenario.mcp_servers.within(folder),
-        "tasks": tuple(t.within(folder) if isinstance(t, Written) else t for t in scenario.tasks),
+        "tasks": tuple(
+            t.within(folder) if isinstance(t, Written | Imported) else t for t in scenario.tasks
+        ),
     }
     return Reading(scenario.model_copy(update=joined), origin, (argument,))

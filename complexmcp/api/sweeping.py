@@ -39,6 +39,7 @@ def sweep(
     budget_usd: float | None = None,
     budget_tokens: int | None = None,
     progress: bool | None = None,
+    allow_foreign_code: bool = False,
 ) -> Results:
     """Run every agent on every seed, at every tool count.
 
@@ -54,10 +55,11 @@ def sweep(
         budget_usd: Once this call has spent so much, it starts no further episode, and warns.
         budget_tokens: The same, in input and output tokens.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
+        allow_foreign_code: Let an imported benchmark's own Python programs run, as you.
     """
     from complexmcp.experiments.sweep import fill, header_of
 
-    setup = resolve_scenario(scenario)
+    setup = resolve_scenario(scenario, allow_foreign_code=allow_foreign_code)
     if vary and "tools" in vary and tools is not None:
         raise ScenarioError("tools: give the counts in tools= or in vary=, not in both")
     if not isinstance(seeds, Iterable):
@@ -73,6 +75,8 @@ def sweep(
     )
     if not len(grid):
         raise ScenarioError("a sweep needs at least one agent, seed, tool count, trial and value")
+    for variant in grid.variants:
+        variant.setup.check_needs()
     budget = Budget(usd=budget_usd, tokens=budget_tokens)
     store = Store(None if out is None else Path(out).expanduser())
     store.begin(header_of(grid, setup.scenario))

@@ -15,6 +15,10 @@ ScenarioArgument = Annotated[
     str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+ForeignCodeFlag = Annotated[
+    bool,
+    typer.Option("--allow-foreign-code", help="Let an imported benchmark's own programs run."),
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -28,9 +32,12 @@ def import_from_here() -> None:
     sys.path.append(str(Path.cwd()))
 
 
-def setup_from(scenario: str, assignments: list[str] | None) -> Setup:
+def setup_from(
+    scenario: str, assignments: list[str] | None, allow_foreign_code: bool = False
+) -> Setup:
     import_from_here()
-    return with_changes(resolve_scenario(scenario), dict(map(assignment, assignments or ())))
+    setup = resolve_scenario(scenario, allow_foreign_code=allow_foreign_code)
+    return with_changes(setup, dict(map(assignment, assignments or ())))
 
 
 def assignment(text: str) -> tuple[str, object]:

@@ -17,7 +17,13 @@ from complexmcp.cli.agent_options import (
     ModelOption,
     spelled_out,
 )
-from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.options import (
+    ForeignCodeFlag,
+    JsonFlag,
+    ScenarioArgument,
+    SetOption,
+    setup_from,
+)
 from complexmcp.cli.terminal import console, print_json, print_table, printable
 from complexmcp.episode.episode import Episode, run_episode
 from complexmcp.trace import Call, End, Event, FaultEvent, HealthEvent, Turn, Wait, to_json
@@ -33,11 +39,12 @@ def run(
     design: DesignOption = None,
     llm_settings: LlmOption = None,
     assignments: SetOption = None,
+    allow_foreign_code: ForeignCodeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run one episode, and show its task, timeline and metrics."""
     (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
-    setup = setup_from(scenario, assignments)
+    setup = setup_from(scenario, assignments, allow_foreign_code)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         episode = run_episode(setup, resolve_agent(agent), seed, tools, {})
     if as_json:

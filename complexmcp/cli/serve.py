@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from complexmcp.cli.options import ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.options import ForeignCodeFlag, ScenarioArgument, SetOption, setup_from
 from complexmcp.cli.terminal import print_json, printable
 from complexmcp.clock.loop import DaemonThreads
 from complexmcp.errors import InfraError, ScenarioError
@@ -46,6 +46,7 @@ def serve(
         Clock, typer.Option(help="Follow wall time, or answer at once and offer clock_wait.")
     ] = Clock.real,
     assignments: SetOption = None,
+    allow_foreign_code: ForeignCodeFlag = False,
     http: Annotated[bool, typer.Option("--http", help="Serve over HTTP, not stdio.")] = False,
     host: Annotated[
         str, typer.Option(help="The HTTP address. Off loopback, set COMPLEXMCP_TOKEN.")
@@ -76,11 +77,12 @@ def serve(
         )
     # Standard output belongs to the protocol, whatever a user's catalogue prints.
     with redirect_stdout(sys.stderr):
-        setup = setup_from(scenario, assignments)
+        setup = setup_from(scenario, assignments, allow_foreign_code)
+        setup.check_needs()
         setup.stage(seed, setup.scenario.tools if tools is None else tools)
     if print_config:
         options = {"seed": seed, "tools": tools, "out": out, "label": label, "clock": clock}
-        print_json(_config(print_config, scenario, options, assignments or []))
+        print_json(_config(print_config, scenario, options, assignments or [], setup.permissions))
         return
 
     from complexmcp.wire.http_guard import TOKEN_VARIABLE
@@ -131,7 +133,11 @@ def _stop_on_signals() -> SimpleQueue[object]:
 
 
 def _config(
-    desktop: Desktop, scenario: str, options: Mapping[str, object], assignments: list[str]
+    desktop: Desktop,
+    scenario: str,
+    options: Mapping[str, object],
+    assignments: list[str],
+    permissions: tuple[str, ...],
 ) -> dict[str, object]:
     """A desktop client starts it from any folder, and with a PATH of its own."""
     bundled = scenario in installed().scenarios
@@ -145,7 +151,7 @@ def _config(
     ]
     entry = {
         "command": sys.executable,
-        "args": ["-P", "-m", "complexmcp", "serve", scenario, *flags],
+        "args": ["-P", "-m", "complexmcp", "serve", scenario, *flags, *permissions],
     }
     if desktop is Desktop.vscode:
         return {"servers": {"complexmcp": {"type": "stdio", **entry}}}

@@ -18,7 +18,13 @@ from complexmcp.cli.agent_options import (
     ModelOption,
     spelled_out,
 )
-from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.options import (
+    ForeignCodeFlag,
+    JsonFlag,
+    ScenarioArgument,
+    SetOption,
+    setup_from,
+)
 from complexmcp.cli.terminal import console, print_json, printable
 from complexmcp.episode.entrant import Entrant
 from complexmcp.episode.episode import run_episode
@@ -43,12 +49,13 @@ def shrink(
     design: DesignOption = None,
     llm_settings: LlmOption = None,
     assignments: SetOption = None,
+    allow_foreign_code: ForeignCodeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Reduce a failed episode's faults to the fewest that still break the agent."""
     (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     with _running_agents(as_json):
-        setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)
+        setup, entrant = setup_from(scenario, assignments, allow_foreign_code), resolve_agent(agent)
         episode = run_episode(setup, entrant, seed, tools, {})
         shrunk = shrinking.shrink(setup, episode, entrant, budget)
     data, lines = _deliver(shrunk, entrant, out)

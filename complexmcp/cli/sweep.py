@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -20,7 +20,13 @@ from complexmcp.cli.agent_options import (
     ModelOption,
     spelled_out,
 )
-from complexmcp.cli.options import JsonFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.options import (
+    ForeignCodeFlag,
+    JsonFlag,
+    ScenarioArgument,
+    SetOption,
+    setup_from,
+)
 from complexmcp.cli.summary_table import show_summary
 from complexmcp.cli.terminal import printable
 from complexmcp.episode.setup import errors_from
@@ -28,13 +34,16 @@ from complexmcp.errors import ScenarioError
 from complexmcp.experiments.budget import BudgetSpent
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.scenario.reading import parse_yaml
+from complexmcp.training.splits import train_seeds
 
 
 def sweep(
     scenario: ScenarioArgument,
     agents: Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")],
     tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
-    seeds: Annotated[str, typer.Option(help="How many (50), or which (0-49 or 3,7).")] = "50",
+    seeds: Annotated[
+        str, typer.Option(help="How many (50), which (0-49 or 3,7), or training seeds (train:50).")
+    ] = "50",
     trials: Annotated[int, typer.Option(min=1, help="How often each episode is run.")] = 1,
     vary: Annotated[
         list[str] | None,
@@ -52,6 +61,7 @@ def sweep(
     ] = None,
     budget_tokens: Annotated[int | None, typer.Option(help="The same, in tokens.")] = None,
     assignments: SetOption = None,
+    allow_foreign_code: ForeignCodeFlag = False,
     out: Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")] = None,
     workers: Annotated[
         str | None,
@@ -73,9 +83,9 @@ def sweep(
     try:
         with redirect_stdout(sys.stderr), _noting_a_spent_budget() as spent:
             results = sweeping.sweep(
-                setup_from(scenario, assignments),
+                setup_from(scenario, assignments, allow_foreign_code),
                 agents=spelled_out(agents, model, base_url, design, llm_settings),
-                seeds=range(int(seeds)) if seeds.isdecimal() else _numbers("--seeds", seeds),
+                seeds=_seeds(seeds),
                 tools=None if tools is None else _numbers("--tools", tools),
                 trials=trials,
                 vary=_axes(vary or []),
@@ -117,6 +127,14 @@ def _noting_a_spent_budget() -> Iterator[list[str]]:
 def _stop(line: str, code: int) -> NoReturn:
     print(printable(line), file=sys.stderr)
     raise typer.Exit(code)
+
+
+def _seeds(text: str) -> Sequence[int]:
+    if (count := text.removeprefix("train:")).isdecimal():
+        return range(int(count)) if count == text else train_seeds(int(count))
+    if text.startswith("train"):
+        raise ScenarioError(f'--seeds: expected a count such as train:50, not "{text}"')
+    return _numbers("--seeds", text)
 
 
 def _numbers(option: str, text: str) -> list[int]:

@@ -4,6 +4,7 @@ import json
 import shlex
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ from complexmcp.scoring.metrics import Metrics, collect
 from complexmcp.scoring.reasons import reasons
 from complexmcp.scoring.review import Review, Yardsticks
 from complexmcp.tasks.task import Task
-from complexmcp.tasks.verifier import Evidence, Verifier
+from complexmcp.tasks.verifier import Evidence
 from complexmcp.trace import Call, End, EndedBy, Event, Message, Turn, digest
 
 if TYPE_CHECKING:
@@ -145,6 +146,7 @@ def run_episode(
 ) -> Episode:
     """Given an `outcome`, the agent is not played, as when it took its worker down with it."""
     tools = setup.scenario.tools if tools is None else tools
+    setup.check_needs()
     stage = setup.stage(seed, tools)
     task = stage.task
     if entrant.scripted and not task.script:
@@ -167,7 +169,7 @@ def run_episode(
         events=outcome.events,
         error=outcome.error,
         usage=outcome.usage,
-        _arguments=(*setup.arguments, "--agent", entrant.argument),
+        _arguments=(*setup.arguments, *setup.permissions, "--agent", entrant.argument),
         _yardsticks=setup.yardsticks(seed),
         _collectors=collectors,
     )
@@ -187,21 +189,25 @@ def _play_on_site(
             outcome = Play(stage, entrant.factory, scenario.limits.wall_s, site).run()
             outcome = replace(outcome, events=[*site.listings, *outcome.events])
             if task.verifier:
-                outcome = _verified(outcome, task.verifier, site)
+                outcome = _verified(outcome, task, site)
     except InfraError as failure:
         outcome = _unscored(outcome, f"{type(failure).__name__}: {failure}\n")
     return stage, outcome
 
 
-def _verified(outcome: Outcome, verifier: Verifier, site: Site) -> Outcome:
+def _verified(outcome: Outcome, task: Task, site: Site) -> Outcome:
     *rest, end = outcome.events
     assert isinstance(end, End)
-    if end.ended_by == "infra_error":
-        return outcome
+    assert task.verifier
     evidence = Evidence(json.loads(end.answer_json), outcome.events, site.sources, site.workspace)
+    if end.ended_by == "infra_error":
+        if task.clean_up:
+            with suppress(InfraError):  # The first failure is the one to report.
+                task.clean_up(evidence)
+        return outcome
     try:
-        found = verifier(evidence)
-    except Misconfigured:
+        found = task.verifier(evidence)
+    except (Misconfigured, InfraError):
         raise
     except Exception:
         return _unscored(outcome, traceback.format_exc())

@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, lru_cache, partial
 
+from complexmcp.episode.imports import Import, Importer, Turns, refusal
 from complexmcp.episode.site import Connect
 from complexmcp.episode.stage import Stage
 from complexmcp.episode.yardsticks import SeedYardsticks
-from complexmcp.errors import ScenarioError
+from complexmcp.errors import Misconfigured, ScenarioError
 from complexmcp.faults.aiming import aim
 from complexmcp.registry.lineup import Lineup
 from complexmcp.registry.wait_tool import WAIT_TOOL
 from complexmcp.scenario.fingerprint import fingerprint_of
+from complexmcp.scenario.imported import Imported
 from complexmcp.scenario.mcp_servers import InlineServers
 from complexmcp.scenario.model import Scenario
 from complexmcp.scenario.rule import Rule
@@ -44,6 +46,7 @@ class Setup:
     """`origin` names the scenario in errors, and `arguments` name it on a command line.
 
     If it `mounts` real servers, `connect` starts them, and the rules are checked once they list.
+    `importer` reads the tasks of other benchmarks, unless `turns` holds them already.
     """
 
     def __init__(
@@ -53,8 +56,11 @@ class Setup:
         origin: str,
         arguments: tuple[str, ...],
         connect: Connect | None = None,
+        importer: Importer | None = None,
+        turns: Turns = (),
     ) -> None:
         self.connect = connect
+        self.importer = importer
         self.mounts = any(
             getattr(each, "mcp_servers", None) for each in (scenario, *scenario.tasks)
         )
@@ -68,6 +74,7 @@ class Setup:
                     raise ScenarioError(
                         f"tasks[{place}]: {unknown('task', name, catalogue.recipes)}"
                     )
+            self.turns = turns or tuple(self._turns())
             pools_for(scenario.locale)
             self._toolbox = _toolbox_for(scenario.faults, catalogue.toolbox)
             self._aims_at = cache(
@@ -78,23 +85,48 @@ class Setup:
         self.yardsticks = lru_cache(maxsize=CACHED_SEEDS)(self._yardsticks)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process loads the catalogue for itself."""
+        """Another process loads the catalogue for itself, and is sent the imported tasks."""
         return _rebuilt, (
             self.scenario,
             self.origin,
             self.arguments,
             self.connect,
+            self.importer,
+            self.turns,
             self.fingerprint,
         )
+
+    def with_scenario(self, scenario: Scenario, arguments: tuple[str, ...]) -> "Setup":
+        """One that differs in no catalogue."""
+        return Setup(scenario, self.catalogue, self.origin, arguments, self.connect, self.importer)
+
+    @property
+    def permissions(self) -> tuple[str, ...]:
+        """The flags that a command line needs besides `arguments`."""
+        needed = self._imports and self.importer and self.importer.allow_foreign_code
+        return ("--allow-foreign-code",) if needed else ()
+
+    @cached_property
+    def content_fingerprint(self) -> str:
+        """Of what the scenario only names: its catalogues and its imported tasks."""
+        return "".join([self.catalogue.fingerprint, *(each.revision for each in self._imports)])
 
     @cached_property
     def fingerprint(self) -> str:
         """The same for two scenarios only if they set the same episodes and score them alike."""
-        return fingerprint_of(self.scenario, self.catalogue.fingerprint, ENGINE_VERSION)
+        return fingerprint_of(self.scenario, self.content_fingerprint, ENGINE_VERSION)
+
+    def check_needs(self) -> None:
+        """Refuse to play if any imported task lacks something. A replay needs none of it."""
+        if self._refusal:
+            raise Misconfigured(f"{self.origin}: {self._refusal}")
 
     def task(self, seed: int) -> Task:
-        tasks = self.scenario.tasks
-        entry, locale = tasks[seed % len(tasks)], self.scenario.locale
+        place, imported = self.turns[seed % len(self.turns)]
+        if imported:
+            return imported.task
+        entry, locale = self.scenario.tasks[place], self.scenario.locale
+        assert not isinstance(entry, Imported)
         if not isinstance(entry, Written):
             return self.catalogue.task(entry, seed, locale)
         real = self._real_tools_of(entry)
@@ -117,6 +149,25 @@ class Setup:
             lineup = Lineup(toolbox, own, tools, seed, scenario.twin_share)
             aims = aim(scenario.faults, lineup.toolbox, self.catalogue.tables)
         return Stage(scenario, aims, plain.seeded, plain.task, lineup, real)
+
+    def _turns(self) -> Iterator[tuple[int, Import | None]]:
+        for place, entry in enumerate(self.scenario.tasks):
+            if not isinstance(entry, Imported):
+                yield place, None
+                continue
+            assert self.importer, "a setup with imported tasks needs a way to read them"
+            with errors_from(f"tasks[{place}]"):
+                imports = self.importer.read(entry, self.scenario)
+            yield from ((place, each) for each in imports)
+
+    @cached_property
+    def _imports(self) -> list[Import]:
+        return [imported for _, imported in self.turns if imported]
+
+    @cached_property
+    def _refusal(self) -> str | None:
+        with errors_from(self.origin):
+            return refusal(self._imports)
 
     def _real_tools_of(self, entry: Written) -> set[str]:
         """A desktop config is not read here, so beside one a step is real unless `tools` has it."""
@@ -153,10 +204,12 @@ def _rebuilt(
     origin: str,
     arguments: tuple[str, ...],
     connect: Connect | None,
+    importer: Importer | None,
+    turns: Turns,
     fingerprint: str,
 ) -> Setup:
     catalogue = extended(scenario.catalogues) if scenario.catalogues else installed()
-    setup = Setup(scenario, catalogue, origin, arguments, connect)
+    setup = Setup(scenario, catalogue, origin, arguments, connect, importer, turns)
     if setup.fingerprint != fingerprint:
         raise ScenarioError(f"{origin}: a worker has another version of ComplexMCP or a catalogue")
     return setup

@@ -1,6 +1,7 @@
 """What is real in one episode: its servers and its workspace, made fresh and then removed."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -25,6 +26,8 @@ Connect: TypeAlias = Callable[
 ]
 """Starts servers, given a workspace and a folder for logs. It must survive pickling."""
 
+NOW_FORMAT = "%Y-%m-%d %H:%M:%S %A"
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -36,7 +39,8 @@ class Site:
     def describe(self, task: Task) -> str:
         if not self.workspace:
             return task.description
-        return task.description.replace("${workspaceFolder}", str(self.workspace))
+        dated = task.description.replace("${now}", time.strftime(NOW_FORMAT))
+        return dated.replace("${workspaceFolder}", str(self.workspace))
 
 
 NOWHERE = Site({}, None, ())

@@ -39,7 +39,7 @@ def replay(setup: Setup, episode: Episode) -> Episode:
 
 def rerun(setup: Setup, episode: Episode, entrant: Entrant) -> Episode:
     """With an agent that should do just as the episode's did."""
-    if setup.mounts:
+    if setup.mounts or any(imported for _, imported in setup.turns):
         raise ReplayError("it would call real servers again; replay it without rerun")
     again = run_episode(setup, entrant, episode.seed, episode.tools, episode._collectors)
     return _checked(setup, episode, replace(again, _arguments=episode._arguments))
@@ -96,7 +96,7 @@ def _changes_to_the_world(setup: Setup, episode: Episode) -> list[str]:
     if setup.fingerprint == episode.fingerprint:
         return []
     for version in range(ENGINE_VERSION):
-        old = fingerprint_of(setup.scenario, setup.catalogue.fingerprint, version)
+        old = fingerprint_of(setup.scenario, setup.content_fingerprint, version)
         if old == episode.fingerprint:
             return [f"the engine was version {version} and is now {ENGINE_VERSION}"]
     return ["the catalogue has changed since it was played, and perhaps the engine too"]

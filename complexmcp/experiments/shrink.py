@@ -49,9 +49,7 @@ def fails(episode: Episode) -> bool:
 
 def with_faults(setup: Setup, rules: Sequence[RuleData]) -> Setup:
     scenario = overridden(setup.scenario, {"faults": list(rules)})
-    return Setup(
-        scenario, setup.catalogue, setup.origin, (canonical(as_data(scenario)),), setup.connect
-    )
+    return setup.with_scenario(scenario, (canonical(as_data(scenario)),))
 
 
 def minimise(items: list[T], holds: Callable[[list[T]], bool]) -> list[T]:
@@ -80,15 +78,16 @@ class _Search:
     """`_best` is the latest failure, and `_rules` are its faults. Each is simpler than the last."""
 
     def __init__(self, setup: Setup, episode: Episode, entrant: Entrant, budget: int) -> None:
-        tasks = as_data(setup.scenario, secrets=True)["tasks"]
+        place, imported = setup.turns[episode.seed % len(setup.turns)]
+        entry = as_data(setup.scenario, secrets=True)["tasks"][place]
         alone = as_data(setup.scenario, secrets=True) | {
             "name": f"{setup.scenario.name.removesuffix('-shrunk')}-shrunk",
             "description": "",
             "version": None,
-            "tasks": [tasks[episode.seed % len(tasks)]],
+            "tasks": [entry | {"ids": [imported.task.name]} if imported else entry],
             "tools": episode.tools,
         }
-        self._setup = Setup(from_data(alone), setup.catalogue, setup.origin, (), setup.connect)
+        self._setup = setup.with_scenario(from_data(alone), ())
         self._original = self._best = episode
         self._entrant, self._budget = entrant, budget
         self._rules: list[RuleData] = []

@@ -23,7 +23,7 @@ def header_of(grid: Grid, scenario: Scenario) -> Header:
         scenario=as_data(scenario),
         varied=[key for key in grid.variants[0].values if key != FAULT_FREE],
         variants={each.key: as_data(each.setup.scenario) for each in grid.variants},
-        catalogues={each.key: each.setup.catalogue.fingerprint for each in grid.variants},
+        catalogues={each.key: each.setup.content_fingerprint for each in grid.variants},
         engine_version=ENGINE_VERSION,
         agents={each.label: identity_of(each.factory) for each in grid.entrants},
         metrics={name: identity_of(each) for name, each in grid.collectors.items()},

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, model_validator
 
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.imported import Imported
 from complexmcp.scenario.mcp_servers import REVEALED, McpServers
 from complexmcp.scenario.rule import Rule, rule_of_its_kind
 from complexmcp.scenario.section import (
@@ -76,9 +77,11 @@ class Generated(Section):
 
 def _task_entry(entry: object) -> object:
     if isinstance(entry, Mapping):
+        if entry.keys() & {"benchmark", "ids"}:
+            return Imported.model_validate(entry)
         written = "generate" not in entry and entry.keys() & {"name", "prompt", "answer"}
         return (Written if written else Generated).model_validate(entry)
-    if not isinstance(entry, str | Generated | Written):
+    if not isinstance(entry, str | Generated | Written | Imported):
         raise ValueError("expected a task's name, or {generate: {steps: N}}, or {prompt, answer}")
     return entry
 
@@ -102,7 +105,7 @@ class Scenario(Section):
     log_dir: str = "."
     locale: str = "en_US"
     tasks: Annotated[
-        tuple[Annotated[str | Generated | Written, BeforeValidator(_task_entry)], ...],
+        tuple[Annotated[str | Generated | Written | Imported, BeforeValidator(_task_entry)], ...],
         Field(min_length=1),
         OneOrMore,
     ]

@@ -16,7 +16,7 @@ from complexmcp.faults.stakes import Stake
 from complexmcp.scenario.mcp_servers import DesktopConfig, InlineServers
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.expressions import Expression
-from complexmcp.tasks.verifier import Verifier
+from complexmcp.tasks.verifier import Evidence, Verifier
 from complexmcp.trace import Change, Traits
 from complexmcp.values import Json, Leaf
 
@@ -109,6 +109,8 @@ class Task:
         default=None, repr=False, compare=False
     )
     """Sets up each episode's `${workspaceFolder}` before its servers start, and tears it down."""
+    clean_up: Callable[[Evidence], object] | None = field(default=None, repr=False, compare=False)
+    """Called in its verifier's place after an `infra_error`, to undo what the agent left behind."""
 
     @property
     def golden_path(self) -> list[Step] | None:

@@ -91,7 +91,7 @@ class _CommandAgent(AgentUnderTest):
 
     def _start(self, environment: dict[str, str], wall: wall_time.WallTime) -> ProcessGroup:
         try:
-            return ProcessGroup(self._words, environment, wall)
+            return ProcessGroup(self._words, {**os.environ, **environment}, wall)
         except OSError as error:
             problem = f'cannot start "{self._words[0]}": {error.strerror}'
             if error.filename:  # The program is at fault, not a machine short of resources.

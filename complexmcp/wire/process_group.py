@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from io import BufferedReader
+from pathlib import Path
 from typing import cast
 
 from complexmcp.clock.loop import DaemonThreads
@@ -18,19 +19,29 @@ _GUARD = ("/bin/sh", "-c", "read _; kill -s KILL 0")
 
 
 class ProcessGroup:
-    """It is killed when `wall` runs out. Its stdout is our stderr, since ours may hold JSON."""
+    """It is killed when `wall` runs out. Its stdout is our stderr, since ours may hold JSON.
+
+    If it is `quiet`, its stdout joins its own stderr. `environment` is all that it gets.
+    """
 
     def __init__(
-        self, words: Sequence[str], environment: Mapping[str, str], wall: WallTime
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        wall: WallTime,
+        cwd: Path | None = None,
+        *,
+        quiet: bool = False,
     ) -> None:
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
         try:
             self._program = subprocess.Popen(
                 words,
-                env={**os.environ, **environment},
+                env=environment,
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
-                stdout=2,
-                stderr=subprocess.PIPE,
+                stdout=subprocess.PIPE if quiet else 2,
+                stderr=subprocess.STDOUT if quiet else subprocess.PIPE,
                 process_group=self._guard.pid,
             )
         except BaseException:
@@ -61,6 +72,6 @@ class ProcessGroup:
         return self._program.wait()
 
     def _read_stderr(self) -> None:
-        with cast("BufferedReader", self._program.stderr) as stderr:
+        with cast("BufferedReader", self._program.stderr or self._program.stdout) as stderr:
             while chunk := stderr.read1():
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]

@@ -1,0 +1,145 @@
+"""From a scenario's `benchmark` entry to tasks that the engine can play."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from functools import partial
+from hashlib import blake2b
+from pathlib import Path
+from typing import Protocol
+
+from complexmcp.episode.imports import Import
+from complexmcp.errors import ScenarioError
+from complexmcp.imported.answer_harness import AtlasHarness, UniverseHarness
+from complexmcp.imported.interpreter import PERMISSION, Interpreter
+from complexmcp.imported.mcpmark_harness import McpMarkHarness
+from complexmcp.imported.reading import read_tasks
+from complexmcp.imported.server_facts import common_name
+from complexmcp.imported.task import ImportedTask, Need
+from complexmcp.imported.toolathlon_harness import ToolathlonHarness
+from complexmcp.scenario.imported import Imported
+from complexmcp.scenario.mcp_servers import REVEALED, DesktopConfig, InlineServers
+from complexmcp.scenario.model import Scenario
+from complexmcp.scenario.section import unknown
+from complexmcp.tasks.task import Task
+from complexmcp.tasks.verifier import Evidence, Finding
+from complexmcp.values import canonical
+from complexmcp.wire.desktop import read_servers
+from complexmcp.wire.variables import Variables
+
+_VOUCHED_FOR = ("server", "service", "key", "state")
+
+
+class Harness(Protocol):
+    """What a benchmark does before and after an agent's work."""
+
+    @property
+    def prompt(self) -> str: ...
+    @property
+    def grades_workspace(self) -> bool: ...
+    def unmet(self) -> list[Need]:
+        """Its task's needs, less those that it meets itself, and with any of its own."""
+
+    def workspace(self) -> AbstractContextManager[Path]: ...
+    def verify(self, evidence: Evidence) -> Finding: ...
+
+
+def import_tasks(entry: Imported, scenario: Scenario, allow_foreign_code: bool) -> list[Import]:
+    """This runs nothing."""
+    imports = []
+    for task in _chosen(entry):
+        harness = _harness(task, entry, allow_foreign_code)
+        playable = Task(
+            name=task.id,
+            description=harness.prompt,
+            steps=(),
+            edges=(),
+            answer_fields=(),
+            tools=(),
+            verifier=harness.verify,
+            workspace=harness.workspace,
+            clean_up=harness.clean_up if isinstance(harness, UniverseHarness) else None,
+        )
+        lacks = partial(_lacks, task, harness, entry, scenario, allow_foreign_code)
+        imports.append(Import(playable, _revision(task, harness.prompt), lacks))
+    return imports
+
+
+def _harness(task: ImportedTask, entry: Imported, allowed: bool) -> Harness:
+    if task.verifier == "chains":
+        return UniverseHarness(task, entry)
+    if task.verifier == "claims":
+        return AtlasHarness(task, entry)
+    interpreter = Interpreter(entry, task.root or task.path.parent, allowed)
+    if task.verifier == "script":
+        return McpMarkHarness(task, interpreter)
+    return ToolathlonHarness(task, interpreter)
+
+
+def _lacks(
+    task: ImportedTask, harness: Harness, entry: Imported, scenario: Scenario, allowed: bool
+) -> list[str]:
+    servers, lacks = scenario.mcp_servers, []
+    mounted = {*map(common_name, _names(servers))}
+    needs = [
+        need
+        for need in harness.unmet()
+        if not (need.kind in ("server", "service") and common_name(need.name) in mounted)
+    ]
+    if unmet := [str(need) for need in dict.fromkeys(needs) if not _is_provided(need, entry)]:
+        lacks.append(", ".join(unmet))
+    if harness.grades_workspace and not _reaches_workspace(servers):
+        place = "${workspaceFolder}, or ${workspaceFolderBasename} as its database"
+        lacks.append(f"a server in the scenario itself that is given {place}")
+    if entry.workspace and not Path(entry.workspace).expanduser().is_dir():
+        lacks.append(f"the workspace folder {entry.workspace}")
+    if task.verifier in ("script", "module") and not allowed:
+        lacks.append(PERMISSION)
+    return lacks
+
+
+def _chosen(entry: Imported) -> list[ImportedTask]:
+    """With no `ids`, a broken task is an error, since a score would silently leave it out."""
+    tasks, problems = read_tasks(Path(entry.benchmark).expanduser())
+    if problems and (entry.ids == ("*",) or not tasks):
+        raise ScenarioError(f"benchmark: {problems[0]}")
+    chosen: dict[str, ImportedTask] = {}
+    for glob in entry.ids:
+        if not (found := [task for task in tasks if _matches(task.id, glob)]):
+            names = [task.id if "/" in glob else task.id.rpartition("/")[2] for task in tasks]
+            raise ScenarioError(f"ids: {unknown('task', glob, names)}")
+        chosen |= {task.id: task for task in found}
+    return list(chosen.values())
+
+
+def _matches(task_id: str, glob: str) -> bool:
+    return task_id == glob or fnmatchcase(task_id, glob) or fnmatchcase(task_id, f"*/{glob}")
+
+
+def _is_provided(need: Need, entry: Imported) -> bool:
+    return need.kind in _VOUCHED_FOR and any(fnmatchcase(str(need), g) for g in entry.provided)
+
+
+def _names(servers: InlineServers | DesktopConfig | None) -> Sequence[str]:
+    if isinstance(servers, DesktopConfig):
+        file = Path(Variables(Path()).fill(servers.file, "mcp_servers")).expanduser()
+        servers = read_servers(file, servers.only)
+    return list(servers.root) if servers else ()
+
+
+def _reaches_workspace(servers: InlineServers | DesktopConfig | None) -> bool:
+    """In a desktop config, the variable means the config's own folder."""
+    inline = isinstance(servers, InlineServers) and servers.model_dump(context=REVEALED)
+    return "${workspaceFolder" in canonical(inline)
+
+
+def _revision(task: ImportedTask, prompt: str) -> str:
+    hashed = blake2b(canonical([task.id, prompt, task.details]).encode(), digest_size=6)
+    for program in _programs(task):
+        hashed.update(program.read_bytes())
+    return hashed.hexdigest()
+
+
+def _programs(task: ImportedTask) -> Iterator[Path]:
+    for pattern in ("*.py", "evaluation/*.py", "preprocess/*.py"):
+        yield from filter(Path.is_file, sorted(task.path.glob(pattern)))
