@@ -1,0 +1,148 @@
+"""A scenario as a Gymnasium environment, with JSON text for observations and actions."""
+
+import json
+from typing import Any, Literal, TypeAlias, get_args
+
+from complexmcp.api.running import whole_number
+from complexmcp.api.scenarios import ScenarioLike, resolve_scenario
+from complexmcp.episode.episode import Episode
+from complexmcp.errors import ScenarioError, needs_extra
+from complexmcp.scenario.section import unknown
+from complexmcp.tool_spec import ToolResult
+from complexmcp.training.rollout import Rollout, listing, seeds_of
+from complexmcp.training.splits import Split
+
+with needs_extra("gym"):
+    import gymnasium
+
+RewardMode: TypeAlias = Literal["final", "subgoal"]
+
+SUBGOALS_WORTH = 0.2
+"""What the score gives for every step achieved in an episode that does not succeed."""
+
+MAX_OBSERVATION_CHARS = 4_000_000
+MAX_ACTION_CHARS = 4_000
+"""Bounds what the action space samples. `step` reads any string."""
+
+_PRINTABLE_ASCII = "".join(map(chr, range(32, 127)))
+_ACTIONS = (
+    'An action is {"tool": NAME, "arguments": {...}}, '
+    'or {"answer": {...}, "status": "done", "blocked" or "refused"}.'
+)
+
+
+class GymEnv(gymnasium.Env[str, str]):
+    """An episode's rewards add up to its score, whichever `reward` is chosen.
+
+    Args:
+        scenario: A bundled name, a path, a dict or a `Scenario`.
+        split: Whose seeds `reset` draws from.
+        reward: `final` pays at the end. `subgoal` pays in advance for each golden step, and
+            settles the difference at the end.
+        tools: How many tools are listed at the start. The default is the scenario's.
+    """
+
+    def __init__(
+        self,
+        scenario: ScenarioLike = "storm",
+        *,
+        split: Split = "train",
+        reward: RewardMode = "final",
+        tools: int | None = None,
+    ) -> None:
+        if reward not in get_args(RewardMode):
+            raise ScenarioError(f"reward: {unknown('mode', str(reward), get_args(RewardMode))}")
+        text = gymnasium.spaces.Text
+        self.observation_space = text(MAX_OBSERVATION_CHARS, charset=_PRINTABLE_ASCII)
+        self.action_space = text(MAX_ACTION_CHARS, charset=_PRINTABLE_ASCII)
+        self._setup = resolve_scenario(scenario)
+        self._seeds = seeds_of(split)
+        self._pays_subgoals = reward == "subgoal"
+        self._tools = tools
+        self._rollout: Rollout | None = None
+        self._paid = 0.0
+
+    @property
+    def episode(self) -> Episode | None:
+        """From the last step of an episode until the next `reset`."""
+        return self._rollout.episode if self._rollout else None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        """`seed` seeds the draws from the split. `options={"seed": n}` picks one episode of it."""
+        super().reset(seed=seed)
+        chosen = self._choose_seed(options or {})
+        self.close()
+        self._rollout = rollout = Rollout(self._setup, chosen, self._tools, label="gymnasium")
+        self._paid = 0.0
+        seen = {"task": rollout.description, "actions": _ACTIONS, "tools": listing(rollout.tools)}
+        return _observation(seen), {"seed": chosen}
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        """An answer terminates the episode, and any other ending truncates it."""
+        rollout = self._rollout
+        if not rollout or rollout.episode:
+            raise gymnasium.error.ResetNeeded("no episode is running; call reset() first")
+        tools_before = rollout.tools
+        seen = _reply(_act(rollout, action))
+        if rollout.tools != tools_before:
+            seen["tools"] = listing(rollout.tools)
+        rollout.end_turn()
+        if not (episode := self.episode):
+            earned = SUBGOALS_WORTH * rollout.share_achieved() if self._pays_subgoals else 0.0
+            return _observation(seen), self._pay_up_to(earned), False, False, {}
+        score, answered = episode.metrics.score, episode.ended_by == "answer"
+        info = {"score": score, "success": episode.metrics.success, "ended_by": episode.ended_by}
+        return _observation(seen), self._pay_up_to(score or 0.0), answered, not answered, info
+
+    def close(self) -> None:
+        if self._rollout:
+            self._rollout.finish()
+
+    def _choose_seed(self, options: dict[str, Any]) -> int:
+        for key in options:
+            if key != "seed":
+                raise ScenarioError(f"options: {unknown('key', str(key), ['seed'])}")
+        seeds = self._seeds
+        if "seed" not in options:
+            return int(self.np_random.integers(seeds.start, seeds.stop))
+        if (seed := whole_number("seed", options["seed"])) not in seeds:
+            raise ScenarioError(f"seed: {seed} is outside the split, {seeds[0]} to {seeds[-1]}")
+        return seed
+
+    def _pay_up_to(self, total: float) -> float:
+        reward, self._paid = total - self._paid, total
+        return reward
+
+
+def _act(rollout: Rollout, action: str) -> ToolResult:
+    try:
+        move = json.loads(action)
+    except (ValueError, RecursionError):
+        move = None
+    match move:
+        case {"tool": str(name), **rest} if rest.keys() <= {"arguments"}:
+            return rollout.call(name, rest.get("arguments"))
+        case {"answer": _} | {"status": _}:
+            return rollout.submit(move)
+        case _:
+            return rollout.reject(_ACTIONS)
+
+
+def _reply(result: ToolResult) -> dict[str, Any]:
+    if result.is_error:
+        wait_s = result.retry_after_s
+        return {"error": result.text, "status": result.status, "retry_after_s": wait_s}
+    return {"result": result.text if result.data is None else result.data}
+
+
+def _observation(seen: dict[str, Any]) -> str:
+    """JSON's escapes keep any language inside the space, and lose nothing."""
+    text = json.dumps(seen, ensure_ascii=True)
+    if len(text) > MAX_OBSERVATION_CHARS:
+        return json.dumps({"clipped": text[: MAX_OBSERVATION_CHARS // 3]})
+    return text
+
+
+gymnasium.register("ComplexMCP-v0", entry_point=f"{__name__}:GymEnv")

@@ -1,0 +1,138 @@
+"""A scenario as an Inspect task, which an entry point registers as `complexmcp/scenario`."""
+
+from functools import partial
+
+from anyio.to_thread import run_sync
+
+from complexmcp.api.scenarios import resolve_scenario
+from complexmcp.episode.episode import Episode
+from complexmcp.errors import Ended, needs_extra
+from complexmcp.llm.schemas.inlining import inlined
+from complexmcp.training.rollout import Rollout, first_seeds
+from complexmcp.training.splits import Split
+from complexmcp.wire.task_tools import SUBMIT
+
+with needs_extra("inspect"):
+    from inspect_ai import Task, task
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import ChatMessageSystem, ChatMessageTool, ChatMessageUser, get_model
+    from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
+    from inspect_ai.solver import Generate, Solver, TaskState, solver
+    from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
+    from inspect_ai.util import LimitExceededError
+
+INSTRUCTIONS = f"Do the task with the tools, then call {SUBMIT.name}."
+MOST_REMINDERS = 2
+"""In a row. A model that still calls nothing has stalled."""
+
+_RECORD = "complexmcp:episode"
+
+
+@task(name="scenario")
+def scenario_task(
+    scenario: str = "storm", seeds: int = 20, split: Split = "test", tools: int | None = None
+) -> Task:
+    """A sample for each of the split's first `seeds` seeds."""
+    setup = resolve_scenario(scenario)
+    samples = [
+        Sample(each.description, id=str(seed), metadata={"seed": seed, "task": each.name})
+        for seed in first_seeds(seeds, split)
+        for each in [setup.task(seed)]
+    ]
+    return Task(
+        samples,
+        solver=play(scenario, tools),
+        scorer=episode_score(),
+        metadata={"fingerprint": setup.fingerprint},
+    )
+
+
+@solver
+def play(scenario: str, tools: int | None = None) -> Solver:
+    """Makes the model's calls itself: Inspect would turn bad ones away before they were counted."""
+    setup = resolve_scenario(scenario)
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        seed, label = state.metadata["seed"], str(state.model)
+        rollout = await run_sync(partial(Rollout, setup, seed, tools, label=label))
+        try:
+            state.user_prompt.text = rollout.description  # Only now is a workspace's path known.
+            state.messages.insert(0, ChatMessageSystem(content=INSTRUCTIONS))
+            await _converse(state, rollout)
+        except LimitExceededError:
+            rollout.finish(Ended("budget_limit"))
+            raise
+        finally:
+            state.store.set(_RECORD, _record(rollout.finish()))
+        return state
+
+    return solve
+
+
+@scorer(metrics={"score": [mean(), stderr()], "success": [mean(), stderr()]})
+def episode_score() -> Scorer:
+    async def score(state: TaskState, target: Target) -> Score:
+        if not (record := state.store.get(_RECORD)):
+            raise ValueError("no episode was played; this scorer needs the task's own solver")
+        metrics = record["metrics"]
+        if metrics["score"] is None:
+            return Score.unscored(explanation=record["error"], metadata=record)
+        return Score(
+            value={"score": metrics["score"], "success": float(metrics["success"])},
+            explanation="\n".join(record["why_failed"]),
+            metadata=record,
+        )
+
+    return score
+
+
+async def _converse(state: TaskState, rollout: Rollout) -> None:
+    silences = 0
+    while not rollout.episode and silences <= MOST_REMINDERS:
+        if silences:
+            state.messages.append(ChatMessageUser(content=INSTRUCTIONS))
+        state.output = await get_model().generate(state.messages, _offered(rollout))
+        if state.output.stop_reason == "model_length":
+            await run_sync(rollout.finish, Ended("context_limit"))
+            return
+        state.messages.append(state.output.message)
+        calls = state.output.message.tool_calls or []
+        for call in calls:
+            state.messages.append(await run_sync(_answer, rollout, call))
+        silences = 0 if calls else silences + 1
+        await run_sync(rollout.end_turn)
+
+
+def _offered(rollout: Rollout) -> list[ToolInfo]:
+    return [
+        ToolInfo(
+            name=tool.name,
+            description=tool.description or "",
+            parameters=ToolParams.model_validate(inlined(tool.input_schema)),
+        )
+        for tools in (rollout.tools, [SUBMIT])
+        for tool in tools
+    ]
+
+
+def _answer(rollout: Rollout, call: ToolCall) -> ChatMessageTool:
+    if call.parse_error:
+        result = rollout.reject(call.parse_error)
+    elif call.function == SUBMIT.name:
+        result = rollout.submit(call.arguments)
+    else:
+        result = rollout.call(call.function, call.arguments)
+    error = ToolCallError("unknown", result.text) if result.is_error else None
+    return ChatMessageTool(
+        content=result.text, tool_call_id=call.id, function=call.function, error=error
+    )
+
+
+def _record(episode: Episode) -> dict[str, object]:
+    return {
+        "metrics": dict(episode.metrics),
+        "ended_by": episode.ended_by,
+        "why_failed": episode.why_failed,
+        "digest": episode.digest,
+        "error": episode.error,
+    }

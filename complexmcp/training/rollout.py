@@ -1,0 +1,125 @@
+"""One episode, played a call at a time by a training loop. Every environment is built on this."""
+
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+from complexmcp.api.running import whole_number
+from complexmcp.clock.relay import EpisodeOver
+from complexmcp.episode.door import open_door
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.setup import Setup
+from complexmcp.errors import Ended, ScenarioError
+from complexmcp.registry.registry import Registry
+from complexmcp.scenario.section import unknown
+from complexmcp.scoring.review import Review
+from complexmcp.tool_spec import ToolResult, ToolSpec
+from complexmcp.trace import End
+from complexmcp.training.splits import SEEDS, Split
+from complexmcp.wire.task_tools import solution_from
+
+UNREADABLE = "(unreadable)"
+"""In the trace, the tool of a move that is neither a call nor an answer."""
+
+_OVER = "The episode has ended."
+
+
+class Rollout:
+    """Each method blocks until the episode has answered. Dropping it ends the episode.
+
+    `tools` is listed again when a change is announced or a call fails, as it is for a model agent.
+    So a change that nobody announces comes as a surprise.
+    """
+
+    def __init__(self, setup: Setup, seed: int, tools: int | None, *, label: str) -> None:
+        self.seed = whole_number("seed", seed)
+        size = None if tools is None else whole_number("tools", tools)
+        self.episode: Episode | None = None
+        """Set once it has ended."""
+        self.tools: list[ToolSpec] = []
+        self._door, self._ended = open_door(setup, self.seed, size, label=label)
+        self._leave_when_dropped = weakref.finalize(self, self._door.leave)
+        self.description = self._door.task_description
+        self._setup = setup
+        self._turns_left = setup.scenario.limits.turns
+        self._stale = stale = threading.Event()
+        self._door.on_change = lambda _: stale.set()  # The episode's thread must not hold `self`.
+        self.tools = self._door.list_tools().result()
+
+    def call(self, name: str, arguments: Any) -> ToolResult:
+        """Every failure is returned, the end of the episode too."""
+        result = ToolResult(True, _OVER)
+        try:
+            result = self._door.call(name, arguments).result()
+            # A round trip that does nothing, so that all news of this instant has arrived.
+            self._door.start_clock().result()
+            if result.is_error or self._stale.is_set():
+                self._stale.clear()
+                self.tools = self._door.list_tools().result()
+        except EpisodeOver:
+            self.finish()
+        return result
+
+    def submit(self, arguments: Mapping[str, Any]) -> ToolResult:
+        """Hand in an `answer` and a `status`. If they cannot be taken, the episode goes on."""
+        try:
+            solution = solution_from(arguments)
+        except ValueError as problem:
+            return self.reject(f"Nothing was submitted: {problem}")
+        result = ToolResult(True, _OVER)
+        with suppress(EpisodeOver):
+            self._door.submit(solution).result()
+            result = ToolResult(False, "Submitted. The task is over.")
+        self.finish()
+        return result
+
+    def reject(self, why: str) -> ToolResult:
+        """Charge an unreadable move as a wasted call, so that junk is never free."""
+        result = self.call(UNREADABLE, None)
+        return result if self.episode else ToolResult(True, why, status=400)
+
+    def end_turn(self) -> None:
+        """Holds the policy to `limits.turns`, without which it could wait no time for ever."""
+        self._turns_left -= 1
+        if self._turns_left <= 0:
+            self.finish(Ended("budget_limit"))
+
+    def finish(self, why: Ended | None = None) -> Episode:
+        """The episode. One that still runs is ended with no answer, by default as `stalled`."""
+        if not self.episode:
+            self._leave_when_dropped.detach()
+            self._door.leave(why)
+            self.episode = self._ended.result()
+        return self.episode
+
+    def share_achieved(self) -> float:
+        """Of the golden steps, so far. Each counts once, however often it is done."""
+        task = self._setup.task(self.seed)
+        if not task.steps:
+            return 0.0
+        # The episode stands still between calls, so its trace can be read from this thread.
+        events = cast("Registry", self._door._tools)._trace.events
+        review = Review(task, [*events, End(0.0, 0, "stalled")], self._setup.yardsticks(self.seed))
+        return len(review.progress.achiever) / len(task.steps)
+
+
+def listing(tools: list[ToolSpec]) -> list[dict[str, Any]]:
+    """The tools as a policy reads them in text."""
+    return [
+        {"name": spec.name, "description": spec.description, "input_schema": spec.input_schema}
+        for spec in tools
+    ]
+
+
+def seeds_of(split: Split) -> range:
+    if split not in SEEDS:
+        raise ScenarioError(f"split: {unknown('split', str(split), SEEDS)}")
+    return SEEDS[split]
+
+
+def first_seeds(count: int, split: Split) -> range:
+    if whole_number("seeds", count) < 1:
+        raise ScenarioError(f"seeds: expected 1 or more, not {count}")
+    return seeds_of(split)[:count]
