@@ -94,8 +94,10 @@ def jobs():
     def episode():
         assert passes(READS + WRITES)
 
+    episode()
+    yield
     assert not passes(READS + WRITES[::-1]), "the judge must reject a wrong order"
-    return {"episode": episode}
+    yield {"episode": episode}
 
 
 if __name__ == "__main__":

@@ -40,11 +40,16 @@ def main():
     for _ in range(options.rounds):
         are.round()
         ours.round()
-    theirs = are.ms["episode"]
-    print(f"{'ARE, reused world':<28}{median(theirs):8.2f} ms")
-    for job, times in ours.ms.items():
-        ratio = median(a / b for a, b in zip(theirs, times, strict=True))
-        print(f"{'ours, ' + job:<28}{median(times):8.2f} ms{ratio:8.1f} times as fast")
+    times = {"ARE, reused world": are.ms["episode"], **ours.ms}
+
+    def ratio(first, second):
+        return median(a / b for a, b in zip(times[first], times[second], strict=True))
+
+    for job, each in times.items():
+        against_are = f"{ratio('ARE, reused world', job):7.1f} times ARE" if "seed" in job else ""
+        print(f"{job:<24}{median(each):9.2f} ms{against_are}")
+    print(f"1,000 tools against 30: {ratio('script, 1,000 tools', 'script, repeated seed'):.2f}")
+    print(f"a call of 5,000 against one of 50: {ratio('5,000 calls', '50 calls') / 100:.2f}")
     for name, worker in (("ARE", are), ("ours", ours)):
         start = worker.start
         print(

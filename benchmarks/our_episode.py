@@ -1,10 +1,13 @@
-"""A scored 10-call episode of ours: seven reads and three dependent writes, as in ARE's."""
+"""Scored episodes of ours, on generated 10-step tasks with 30 tools and faults on."""
 
-from itertools import count
+import asyncio
+from itertools import count, cycle
 
 from worker import serve
 
-SCENARIO = {"tasks": ["customer-followup"], "tools": 30}
+FAULTS = [{"kind": "unavailable", "rate": 0.1}, {"kind": "rate_limit", "rate": 0.1}]
+SCENARIO = {"tasks": [{"generate": {"steps": 10}}], "tools": 30, "faults": FAULTS}
+REPEATED_SEEDS = range(20)
 
 
 def load():
@@ -14,21 +17,85 @@ def load():
 def jobs():
     import complexmcp as cm
 
-    def episode(seed):
-        task = cm.make_task(SCENARIO, seed=seed)
-        script = [task.golden_path[0]] * 6 + task.golden_path
+    scenario = cm.Scenario(**SCENARIO)
+    roomy = cm.Scenario(**SCENARIO, limits={"calls": 10_000, "time_s": 100_000})
 
-        class Agent(cm.AgentUnderTest):
-            async def solve_task(self, task_description):
-                for step in script:
-                    await self.tools.call(step.tool, step.arguments)
-                return cm.TaskSolution(task.expected_answer)
+    def script_for(seed, calls=None):
+        """Like ARE's agent, it has its calls ready. It waits before each retry."""
+        task = cm.make_task(scenario, seed=seed)
+        steps = [(step.tool, step.arguments) for step in task.golden_path]
+        answer = cm.TaskSolution(task.expected_answer)
 
-        metrics = cm.run(SCENARIO, agent=Agent, seed=seed).metrics
-        assert metrics.success and metrics.calls == 10
+        async def solve(tools):
+            for name, arguments in steps:
+                while (result := await tools.call(name, arguments)).is_error:
+                    await asyncio.sleep(result.retry_after_s or 1)
+            return answer
 
-    seeds = count(1)
-    return {"repeated seed": lambda: episode(0), "new seed": lambda: episode(next(seeds))}
+        async def repeat(tools):
+            for number in range(calls):
+                await tools.call(*steps[number % len(steps)])
+            return answer
+
+        return lambda tools: Script(tools, repeat if calls else solve)
+
+    class Script(cm.AgentUnderTest):
+        def __init__(self, tool_registry, play):
+            super().__init__(tool_registry)
+            self.play = play
+
+        async def solve_task(self, task_description):
+            return await self.play(self.tools)
+
+    def solved(agent, seed, tools=None):
+        assert cm.run(scenario, agent=agent, seed=seed, tools=tools).metrics.score == 1
+
+    def over_repeated_seeds(play):
+        seeds = cycle(REPEATED_SEEDS)
+        return lambda: play(next(seeds))
+
+    def looks(look):
+        async def play(tools):
+            for _ in range(10):
+                look(tools)
+            return cm.TaskSolution()
+
+        return lambda: cm.run(scenario, agent=lambda tools: Script(tools, play), tools=1000)
+
+    def flood(calls):
+        agent = script_for(0, calls)
+        return lambda: cm.run(roomy, agent=agent).metrics.score
+
+    solved(script_for(0), 0)
+    yield
+    scripts = [script_for(seed) for seed in REPEATED_SEEDS]
+    seeds = count(len(scripts))
+    yield {
+        "script, repeated seed": over_repeated_seeds(lambda seed: solved(scripts[seed], seed)),
+        "oracle, repeated seed": over_repeated_seeds(lambda seed: solved("oracle", seed)),
+        "script, new seed": lambda: solved(script_for(seed := next(seeds)), seed),
+        "oracle, new seed": lambda: solved("oracle", next(seeds)),
+        "script, 1,000 tools": over_repeated_seeds(lambda seed: solved(scripts[seed], seed, 1000)),
+        "10 listings of 1,000": looks(lambda tools: tools.list_tools()),
+        "10 searches of 1,000": looks(lambda tools: tools.search("status of a customer's order")),
+        "50 calls": flood(50),
+        "5,000 calls": flood(5000),
+        "bare clock": bare_clock,
+    }
+
+
+def bare_clock():
+    """Ten sleeps on our event loop, with no tools, trace or score: what no episode can beat."""
+    from complexmcp.clock.loop import VirtualLoop
+    from complexmcp.clock.sim_clock import Clock
+
+    async def sleep():
+        for _ in range(10):
+            await asyncio.sleep(1)
+
+    loop = VirtualLoop(Clock(), 3600, bool, print)
+    loop.run_until_complete(sleep())
+    loop.close()
 
 
 if __name__ == "__main__":
