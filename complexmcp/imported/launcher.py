@@ -48,7 +48,8 @@ def _is_not_the_agents(error: BaseException, workspace: Path) -> bool:
         return modules[-1:] == ["argparse"]
     if isinstance(error, (FileNotFoundError, SyntaxError)) and error.filename:
         file = Path(str(error.filename)).absolute()
-        return not file.name.startswith("<") and workspace not in (file, *file.parents)
+        ours = {workspace, Path.home()}  # A verifier may unpack the agent's work in the second.
+        return not file.name.startswith("<") and ours.isdisjoint([file, *file.parents])
     return False
 
 

@@ -91,6 +91,7 @@ def test_a_missing_interpreter_leaves_the_episode_unscored(mcpmark, doer):
     "verify",
     [
         "import os; open(os.environ['PLAYWRIGHT_WORK_DIR'] + '/unwritten.txt')",
+        "import tempfile; open(tempfile.mkdtemp() + '/never_unpacked.txt')",
         "import ast; ast.literal_eval('not [ python')",
         "try: import absent_speedup\nexcept ImportError: pass\nexit(1)",
         "exit(\"The agent said: No module named 'json'\")",
