@@ -41,7 +41,7 @@ def resolve_agent(given: AgentLike, label: str | None = None) -> Entrant:
     named = given.func if isinstance(given, partial) else given
     name = getattr(named, "__name__", type(named).__name__)
     module, qualified = getattr(given, "__module__", ""), getattr(given, "__qualname__", "<>")
-    where = _importable_as(module, qualified, Path.cwd())
+    where = _importable_as(module, qualified, Path.cwd()) if qualified.isidentifier() else None
     return Entrant(label or name, given, where or f"YOUR_FILE.py:{name}")
 
 

@@ -34,20 +34,28 @@ _COLUMNS = (
 class Metrics(Mapping[str, Any]):
     """Each is an attribute and a key. docs/metrics.md defines them."""
 
-    __slots__ = ("_values",)
+    __slots__ = ("_review", "_values")
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: dict[str, Any], review: Review | None = None) -> None:
+        """With a `review`, a built-in collector among the values is run when first read."""
         self._values = values
+        self._review = review
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Metrics, (dict(self),)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._values:
             raise AttributeError(f'no metric is named "{name}"; {did_you_mean(name, self)}')
-        return self._values[name]
+        return self[name]
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+        value = self._values[name]
+        if self._review and name in BUILT_IN and value is BUILT_IN[name]:
+            value = self._values[name] = value(self._review)
+        return value
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -68,7 +76,7 @@ def named(extra: Iterable[Collector] | Mapping[str, Collector]) -> dict[str, Col
         pairs = list(extra.items())
     else:
         pairs = [(getattr(each, "__name__", ""), each) for each in extra]
-    taken = {*BUILT_IN, *_COLUMNS, *dir(Mapping)}
+    taken = {*BUILT_IN, *_COLUMNS, *dir(Mapping)} if pairs else set()
     for name, _ in pairs:
         if name in taken or not name.isidentifier():
             raise ScenarioError(
@@ -79,7 +87,7 @@ def named(extra: Iterable[Collector] | Mapping[str, Collector]) -> dict[str, Col
 
 
 def collect(review: Review, extra: Mapping[str, Collector]) -> Metrics:
-    collectors = {**BUILT_IN, **extra}
     if review.end.ended_by == "infra_error":
-        return Metrics(dict.fromkeys(collectors))
-    return Metrics({name: collector(review) for name, collector in collectors.items()})
+        return Metrics(dict.fromkeys([*BUILT_IN, *extra]))
+    own = {name: collector(review) for name, collector in extra.items()}
+    return Metrics(BUILT_IN | own, review)

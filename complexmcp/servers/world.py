@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from complexmcp.seeds import draw
 from complexmcp.servers.health import HealthBoard
+from complexmcp.servers.known_reads import KnownReads
 from complexmcp.servers.records import Record, graded_fields, id_field, id_of
 from complexmcp.servers.tables import Seeded, Table
 from complexmcp.servers.tool_error import ToolError
@@ -46,6 +47,8 @@ class World:
         self.answered: dict[tuple[str, str], tuple[object, str]] = {}
         """By tool and idempotency key: the arguments that came with the key, and their reply."""
         self.journal: list[_Write] = []
+        self.written_tables: set[str] = set()
+        self.known_reads: KnownReads = {}
         self.reads: set[tuple[str, str | None]] | None = None
         """If not None, collects the (table, id) of each read. A scan has None for the id."""
         self._rows: dict[Table[Any], Rows[Any]] = {}
@@ -163,6 +166,7 @@ class Rows(Generic[R]):
 
     def _write(self, key: str, before: R | None, after: R | None) -> None:
         self._world.journal.append(_Write(self, key, before, after, key not in self.written))
+        self._world.written_tables.add(self.name)
         self.written[key] = after
 
     def _note_read(self, key: str | None) -> None:

@@ -221,3 +221,15 @@ def test_the_registry_shows_its_interface_and_nothing_else():
 def test_the_agents_random_follows_the_seed():
     first, again, other = (play(lambda t: t.random.random(), seed=seed)[0] for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_a_golden_read_is_answered_afresh_once_its_table_has_been_written_to():
+    _, read, write = cm.make_task(scenario("restock")).golden_path
+    seen = []
+
+    async def solve(tools):
+        for step in (read, write, read):
+            seen.append((await tools.call(step.tool, step.arguments)).data["available"])
+
+    cm.run(scenario("restock"), agent=agent_of(solve))
+    assert seen[2] == seen[0] + write.arguments["quantity"]
