@@ -25,7 +25,10 @@ def import_tasks(
         bool, typer.Option("--overlap", help="Print the servers that the benchmarks share.")
     ] = False,
 ) -> None:
-    """Read MCPMark, MCP-Universe, MCP-Atlas and Toolathlon tasks, and say what each needs."""
+    """Read another benchmark's tasks, and say what each needs.
+
+    It knows MCPMark, MCP-Universe, MCP-Atlas and Toolathlon.
+    """
     from complexmcp.imported.reading import read_tasks
 
     tasks, problems = read_tasks(*paths)

@@ -6,7 +6,14 @@ from pydantic import BaseModel
 
 from complexmcp.imported.server_facts import server_needs, unset
 from complexmcp.imported.task import ImportedTask, Need
-from complexmcp.imported.task_files import checked, checkout_of, mentions, read_json, read_prompt
+from complexmcp.imported.task_files import (
+    ServerName,
+    checked,
+    checkout_of,
+    mentions,
+    read_json,
+    read_prompt,
+)
 
 _KEYS = {"github": ["MCP_GITHUB_TOKEN"], "notion": ["EVAL_NOTION_API_KEY"]}
 _VARIABLES = {
@@ -16,7 +23,7 @@ _VARIABLES = {
 
 
 class _Meta(BaseModel):
-    mcp: list[str]
+    mcp: list[ServerName]
     category_id: str = ""
 
 

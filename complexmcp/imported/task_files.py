@@ -3,9 +3,9 @@
 import json
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from complexmcp.scenario.section import explain
 from complexmcp.values import Json, snapshot
@@ -13,6 +13,15 @@ from complexmcp.values import Json, snapshot
 MAX_FILE_BYTES = 2_000_000
 
 Fields = TypeVar("Fields", bound=BaseModel)
+
+
+def _server_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.@/ -]+", name := text.strip()):
+        raise ValueError(f"{text[:60]!r} is not a server's name")
+    return name
+
+
+ServerName = Annotated[str, AfterValidator(_server_name)]
 
 
 def check_size(file: Path, max_bytes: int = MAX_FILE_BYTES) -> None:

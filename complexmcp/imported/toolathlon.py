@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from complexmcp.imported.server_facts import server_needs
 from complexmcp.imported.task import ImportedTask, Need
-from complexmcp.imported.task_files import checked, checkout_of, read_json, read_prompt
+from complexmcp.imported.task_files import ServerName, checked, checkout_of, read_json, read_prompt
 
 _KEYS = {
     "canvas": "canvas_api_token",
@@ -26,7 +26,7 @@ _KEYS = {
 
 
 class _Config(BaseModel):
-    needed_mcp_servers: list[str]
+    needed_mcp_servers: list[ServerName]
     needed_local_tools: list[str] = []
 
 

@@ -16,7 +16,7 @@ from complexmcp.imported.operators import BUILT_IN, find_operator
 from complexmcp.imported.placeholders import filled, has_template_code, variables_in
 from complexmcp.imported.server_facts import server_needs, unset
 from complexmcp.imported.task import ImportedTask, Need
-from complexmcp.imported.task_files import checked, mentions, read_json
+from complexmcp.imported.task_files import ServerName, checked, mentions, read_json
 from complexmcp.values import Json
 
 _HOME = ("mcpuniverse", "benchmark", "configs", "mcpuniverse")
@@ -47,7 +47,7 @@ class Evaluator(BaseModel):
 
 
 class _Server(BaseModel):
-    name: str
+    name: ServerName
 
 
 class _Preparation(BaseModel):
