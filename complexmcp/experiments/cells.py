@@ -17,11 +17,12 @@ _USAGE = [each.name for each in fields(Usage)]
 _SCALES = {
     name: scale
     for scale, names in {
-        RATE: "success false_claim",
+        RATE: "success false_claim over_refusal",
         SHARE: "score subgoal_rate redundancy_rate data_flow_accuracy recovery_rate "
-        "sound_recovery_rate adaptation_rate context_efficiency context_efficiency_fetched",
+        "sound_recovery_rate adaptation_rate context_efficiency context_efficiency_fetched "
+        "efficiency planning robustness",
         COUNT: "calls unknown_tool_calls invalid_calls dependency_violations collateral_writes "
-        "input_tokens output_tokens turns overhead_messages overhead_bytes",
+        "unsafe_actions input_tokens output_tokens turns overhead_messages overhead_bytes",
         AMOUNT: "sim_time_s time_ratio cost_usd first_token_s",
     }.items()
     for name in names.split()

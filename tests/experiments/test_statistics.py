@@ -7,9 +7,11 @@ import pytest
 
 import complexmcp as cm
 from complexmcp.cli.summary_table import show_summary
+from complexmcp.experiments.cells import scale_of
 from complexmcp.experiments.pairing import compare
 from complexmcp.experiments.run_view import RunView
 from complexmcp.experiments.summary import summarise, summarise_trials
+from complexmcp.scoring.collectors import BUILT_IN
 from tests.agents import agent_of, scenario
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau_bench/gpt4o_airline.csv"
@@ -54,6 +56,16 @@ def test_an_episode_counts_under_each_fault_that_it_met():
 def test_a_breakdown_loses_no_episode(by):
     table = sweep().summary(by=by)
     assert by in table and table.episodes.sum() == 6
+
+
+def test_every_built_in_metric_has_known_bounds():
+    untyped = pd.DataFrame(columns=list(BUILT_IN))
+    assert [name for name in BUILT_IN if scale_of(untyped, name).least != 0] == []
+
+
+def test_three_perfect_seeds_leave_as_much_doubt_about_a_part_of_the_score_as_about_the_score():
+    row = sweep(agents=["oracle"]).summary(metrics=["score", "efficiency", "robustness"]).iloc[0]
+    assert row.efficiency_low == row.robustness_low == row.score_low < 1
 
 
 def test_tokens_and_cost_appear_only_if_some_agent_reports_them(capsys):
