@@ -2,8 +2,11 @@
 
 import io
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from complexmcp.cli.chat import chat
 from complexmcp.cli.check import check
@@ -24,30 +27,37 @@ from complexmcp.cli.sweep import sweep
 from complexmcp.cli.terminal import printable
 from complexmcp.errors import ScenarioError
 
+_SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
+    "Test an agent": {"demo": demo, "run": run, "sweep": sweep, "serve": serve},
+    "Find out why it fails": {"hunt": hunt, "shrink": shrink},
+    "Use a stored run": {"report": report, "export": export, "replay": replay, "regrade": regrade},
+    "Work on tasks": {"list": list_things, "check": check, "import": import_tasks},
+    "Test real MCP servers": {"proxy": proxy, "chat": chat, "compat": compat, "load": load},
+}
+
+
+class _Sectioned(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        summaries = {name: each.get_short_help_str(80) for name, each in self.commands.items()}
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summaries[name]) for name in names])
+
+
 app = typer.Typer(
+    cls=_Sectioned,
     help="A wind tunnel for tool-using agents.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(demo)
-app.command()(run)
-app.command()(sweep)
-app.command()(export)
-app.command()(report)
-app.command()(replay)
-app.command()(regrade)
-app.command()(shrink)
-app.command()(hunt)
-app.command()(serve)
-app.command(context_settings={"allow_interspersed_args": False})(proxy)
-app.command()(chat)
-app.command()(compat)
-app.command()(load)
-app.command()(check)
-app.command("import")(import_tasks)
-app.command("list")(list_things)
+for _section in _SECTIONS.values():
+    for _name, _command in _section.items():
+        # The options after a proxied server's command are that server's.
+        _settings = {"allow_interspersed_args": _command is not proxy}
+        app.command(_name, context_settings=_settings)(_command)
 
 
 def main() -> None:

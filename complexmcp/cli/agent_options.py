@@ -17,7 +17,7 @@ ModelOption = Annotated[
     str | None, typer.Option(metavar="PROVIDER:NAME", help="The model behind --agent llm.")
 ]
 BaseUrlOption = Annotated[
-    str | None, typer.Option(metavar="URL", help="Where that model is served.")
+    str | None, typer.Option(metavar="URL", help="Where the model is served.")
 ]
 DesignOption = Annotated[
     str | None, typer.Option(help="function-calling (the default), react, retrieval or team.")

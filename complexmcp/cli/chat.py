@@ -11,21 +11,20 @@ from typing import Annotated
 
 import typer
 
+from complexmcp.cli.agent_options import BaseUrlOption
 from complexmcp.cli.call_lines import CallLines, prose
 from complexmcp.cli.compat_options import (
-    BaseUrlOption,
     ConfigOption,
     LogDirOption,
     MaxTurnsOption,
     ScenarioOption,
-    SeedOption,
     ServersOption,
     VerboseFlag,
     config_from,
     models_from,
     targets_from,
 )
-from complexmcp.cli.options import SetOption
+from complexmcp.cli.options import SeedOption, SetOption
 from complexmcp.cli.terminal import warn
 from complexmcp.errors import needs_extra
 
@@ -49,7 +48,10 @@ def chat(
     log_dir: LogDirOption = Path(),
     verbose: VerboseFlag = False,
 ) -> None:
-    """Talk to a model that can use your MCP servers. Queries may be piped in, one to a line."""
+    """Talk to a model that can use your servers.
+
+    Queries may be piped in, one to a line.
+    """
     with needs_extra("llm"):
         from complexmcp.llm.compat.chat import Chat, piped_queries
         from complexmcp.llm.compat.keys import open_entry, secrets_of

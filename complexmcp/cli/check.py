@@ -12,11 +12,15 @@ from complexmcp.cli.terminal import print_json, printable
 
 
 def check(
-    target: Annotated[str, typer.Argument(help="A scenario, or a .py file of servers and tasks.")],
+    target: Annotated[str, typer.Argument(help="A scenario, or a catalogue's .py file.")],
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds each task is tried on.")] = 10,
     as_json: JsonFlag = False,
 ) -> None:
-    """Test schemas, partners and determinism, and that the oracle solves what idle does not."""
+    """Test your own servers, recipes or scenario for mistakes.
+
+    It checks schemas, read-backs, fallbacks and determinism, and that the oracle solves each task
+    and idle does not. Exits with 1 if it finds a problem.
+    """
     import_from_here()
     with redirect_stdout(sys.stderr):
         problems = checking.check(target, seeds)

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from complexmcp.cli.agent_options import BaseUrlOption
 from complexmcp.cli.call_lines import CallLines
 from complexmcp.cli.compat_options import (
-    BaseUrlOption,
     ConfigOption,
     LogDirOption,
     MaxTurnsOption,
     ScenarioOption,
-    SeedOption,
     ServersOption,
     VerboseFlag,
     config_from,
@@ -24,7 +23,7 @@ from complexmcp.cli.compat_options import (
     targets_from,
 )
 from complexmcp.cli.compat_schemas import show_schemas
-from complexmcp.cli.options import JsonFlag, SetOption
+from complexmcp.cli.options import JsonFlag, SeedOption, SetOption
 from complexmcp.cli.terminal import print_json, print_table, printable, warn
 from complexmcp.errors import ScenarioError, needs_extra
 
@@ -45,15 +44,13 @@ def compat(
     config: ConfigOption = None,
     models: Annotated[
         list[str] | None,
-        typer.Option(
-            "--model", help="A label in the config, or PROVIDER:NAME. Repeat it for more."
-        ),
+        typer.Option("--model", help="A label in the config, or PROVIDER:NAME. Repeatable."),
     ] = None,
     base_url: BaseUrlOption = None,
     servers: ServersOption = None,
     queries: Annotated[
         list[str] | None,
-        typer.Option("--query", help="In the place of example_queries. Repeat it for more."),
+        typer.Option("--query", help="In the place of example_queries. Repeatable."),
     ] = None,
     scenario: ScenarioOption = None,
     assignments: SetOption = None,
@@ -77,7 +74,10 @@ def compat(
     log_dir: LogDirOption = Path(),
     verbose: VerboseFlag = False,
 ) -> None:
-    """Try each model with each server on each query. Exits with 1 unless every pair passes."""
+    """Try each model with each server on each query.
+
+    Exits with 1 unless every pair passes.
+    """
     keyless = lint or dry_run
     if keyless and (html or queries or models):
         raise ScenarioError("--lint and --dry-run ask no model: drop --html, --query and --model")

@@ -18,16 +18,14 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help=f"A JSON5 file. [default: {DEFAULT_CONFIG}]")
 ]
 ServersOption = Annotated[
-    list[str] | None, typer.Option("--server", help="Use only this server. Repeat it for more.")
+    list[str] | None, typer.Option("--server", help="Use only this server. Repeatable.")
 ]
 ScenarioOption = Annotated[
     str | None, typer.Option(help="A simulated scenario, to stand in for the config's servers.")
 ]
-SeedOption = Annotated[int, typer.Option(help="Fixes the scenario's task, world and faults.")]
 LogDirOption = Annotated[
     Path, typer.Option(file_okay=False, help="The folder for each mcp-server-NAME.log.")
 ]
-BaseUrlOption = Annotated[str | None, typer.Option(help="The address of the model's server.")]
 MaxTurnsOption = Annotated[int, typer.Option(min=1, help="The most model turns for one query.")]
 VerboseFlag = Annotated[
     bool, typer.Option("--verbose", "-v", help="Show each call's arguments and reply.")

@@ -10,7 +10,10 @@ SEEDS = range(34)
 
 
 def demo(assignments: SetOption = None, as_json: JsonFlag = False) -> None:
-    """Sweep the baselines over 10, 30 and 100 tools in the storm scenario, and write a report."""
+    """Sweep the baselines through a storm of faults, and write a report.
+
+    It runs the storm scenario at 10, 30 and 100 tools.
+    """
     scenario = setup_from("storm", assignments)
     tools = None if "tools" in dict(map(assignment, assignments or ())) else [10, 30, 100]
     results = sweep(

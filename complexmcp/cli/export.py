@@ -16,7 +16,8 @@ MAX_TOOLS = 128
 
 def export(
     stores: Annotated[
-        list[Path], typer.Argument(help="The folder of a stored run, or with --sft several.")
+        list[Path],
+        typer.Argument(metavar="OUT...", help="The folder of a stored run, or with --sft several."),
     ],
     file: Annotated[Path, typer.Argument(help="A name that ends in .csv, .jsonl or .parquet.")],
     sft: Annotated[
@@ -35,7 +36,7 @@ def export(
     ] = None,
     weights: Annotated[
         list[float] | None,
-        typer.Option("--weight", help="A store's share of the records. Give one for each."),
+        typer.Option("--weight", help="A run's share of the records. Give one for each."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the sample and its order.")] = None,
     max_tools: Annotated[
@@ -47,7 +48,7 @@ def export(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a row of metrics for each stored episode, or with --sft its conversation."""
+    """Write a stored run as a table, or with --sft as fine-tuning data."""
     filters: dict[str, Any] = {
         "split": split,
         "min_score": min_score,

@@ -28,7 +28,7 @@ class Kind(StrEnum):
 def list_things(
     kind: Annotated[Kind, typer.Argument(help="What to list.")], as_json: JsonFlag = False
 ) -> None:
-    """List the servers, tools, tasks, scenarios or agents that are installed."""
+    """List the installed servers, tools, tasks, scenarios or agents."""
     rows = list(_LISTS[kind](installed()))
     if as_json:
         print_json(rows)

@@ -11,11 +11,10 @@ from complexmcp.cli.compat_options import (
     ConfigOption,
     LogDirOption,
     ScenarioOption,
-    SeedOption,
     config_from,
     targets_from,
 )
-from complexmcp.cli.options import JsonFlag, SetOption
+from complexmcp.cli.options import JsonFlag, SeedOption, SetOption
 from complexmcp.cli.terminal import print_json, print_table, printable, warn
 from complexmcp.errors import InfraError, ScenarioError
 
@@ -42,7 +41,10 @@ def load(
     log_dir: LogDirOption = Path(),
     as_json: JsonFlag = False,
 ) -> None:
-    """Call one tool at rising concurrency. Exits with 1 if any call fails."""
+    """Load-test one tool, at rising concurrency.
+
+    Exits with 1 if any call fails.
+    """
     from complexmcp.llm.compat.load import choose_tool, ramp, read_levels
 
     planned = read_levels(concurrency, count)

@@ -9,11 +9,16 @@ import typer
 from complexmcp.api.scenarios import resolve_scenario, with_changes
 from complexmcp.episode.setup import Setup, errors_from
 from complexmcp.errors import ScenarioError
-from complexmcp.scenario.reading import parse_yaml
+from complexmcp.scenario.yaml_text import parse_yaml
 
 ScenarioArgument = Annotated[
     str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
 ]
+StoredRunArgument = Annotated[
+    Path, typer.Argument(metavar="OUT", help="The folder of a stored run.")
+]
+SeedOption = Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")]
+ToolsOption = Annotated[int | None, typer.Option(help="How many tools are listed.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 ForeignCodeFlag = Annotated[
     bool,
@@ -45,4 +50,4 @@ def assignment(text: str) -> tuple[str, object]:
     if not equals:
         raise ScenarioError(f'--set: expected KEY=VALUE, not "{text}"')
     with errors_from(f"--set {key}"):
-        return key.strip(), parse_yaml(value)
+        return key.strip(), parse_yaml(value, key)

@@ -34,7 +34,10 @@ def proxy(
     seed: Annotated[int, typer.Option(help="Fixes the faults.")] = 0,
     trace: Annotated[Path | None, typer.Option(help="A JSON Lines file to add to.")] = None,
 ) -> None:
-    """Stand in for one real MCP server over stdio, and inject faults into its tools."""
+    """Stand in front of one real server, and inject faults.
+
+    The client speaks to it over stdio.
+    """
     if bool(command) == bool(url):
         raise ScenarioError("give either the server's command after --, or its --url")
     if command and headers:

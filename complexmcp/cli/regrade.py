@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from complexmcp.api import debugging
-from complexmcp.cli.options import JsonFlag, assignment, import_from_here
+from complexmcp.cli.options import JsonFlag, StoredRunArgument, assignment, import_from_here
 from complexmcp.cli.summary_table import show_summary
 from complexmcp.cli.terminal import console, print_json, print_table
 from complexmcp.errors import ScenarioError
@@ -18,7 +18,7 @@ from complexmcp.user_code import load_module
 
 
 def regrade(
-    folder: Annotated[Path, typer.Argument(metavar="OUT", help="The folder of a stored run.")],
+    folder: StoredRunArgument,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A weight, such as weights.planning=0.5."),
@@ -30,7 +30,10 @@ def regrade(
     out: Annotated[Path | None, typer.Option(help="A new folder to store the result in.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a stored run again, with no agent and no catalogue. The run is left as it is."""
+    """Score a stored run again, with other weights or metrics.
+
+    It needs no agent and no catalogue, and leaves the run as it is.
+    """
     import_from_here()
     changes = dict(map(assignment, assignments or ()))
     with redirect_stdout(sys.stderr if as_json else sys.stdout):

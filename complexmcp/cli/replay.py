@@ -1,12 +1,11 @@
 """`complexmcp replay`: checks that the world still gives a stored run's traces."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from complexmcp.api import debugging
-from complexmcp.cli.options import JsonFlag, import_from_here
+from complexmcp.cli.options import JsonFlag, StoredRunArgument, import_from_here
 from complexmcp.cli.terminal import console, print_json, printable
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.replay import ReplayError
@@ -16,7 +15,7 @@ _SHOWN = 20
 
 
 def replay(
-    folder: Annotated[Path, typer.Argument(metavar="OUT", help="The folder of a stored run.")],
+    folder: StoredRunArgument,
     agent: Annotated[str | None, typer.Option(help="Only the agent with this label.")] = None,
     seed: Annotated[int | None, typer.Option(help="Only this seed.")] = None,
     tools: Annotated[int | None, typer.Option(help="Only this number of tools.")] = None,
@@ -25,7 +24,10 @@ def replay(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make stored episodes' calls again without their agents. Exits with 1 if any trace differs."""
+    """Make a stored run's calls again, without its agents.
+
+    Exits with 1 if any trace differs.
+    """
     import_from_here()
     store = Store(folder.expanduser(), create=False)
     given = {"agent": agent, "seed": seed, "tools": tools}

@@ -1,12 +1,7 @@
-"""`complexmcp run`: one episode, told in full."""
+"""`complexmcp run`."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import asdict
-from typing import Annotated, Any
-
-import typer
 
 from complexmcp.api.agents import resolve_agent
 from complexmcp.cli.agent_options import (
@@ -17,23 +12,24 @@ from complexmcp.cli.agent_options import (
     ModelOption,
     spelled_out,
 )
+from complexmcp.cli.episode_view import show_episode
 from complexmcp.cli.options import (
     ForeignCodeFlag,
     JsonFlag,
     ScenarioArgument,
+    SeedOption,
     SetOption,
+    ToolsOption,
     setup_from,
 )
-from complexmcp.cli.terminal import console, print_json, print_table, printable
-from complexmcp.episode.episode import Episode, run_episode
-from complexmcp.trace import Call, End, Event, FaultEvent, HealthEvent, Turn, Wait, to_json
+from complexmcp.episode.episode import run_episode
 
 
 def run(
     scenario: ScenarioArgument,
     agent: AgentOption,
-    seed: Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")] = 0,
-    tools: Annotated[int | None, typer.Option(help="How many tools are listed.")] = None,
+    seed: SeedOption = 0,
+    tools: ToolsOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
     design: DesignOption = None,
@@ -47,100 +43,4 @@ def run(
     setup = setup_from(scenario, assignments, allow_foreign_code)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         episode = run_episode(setup, resolve_agent(agent), seed, tools, {})
-    if as_json:
-        print_json(as_data(episode))
-    else:
-        show(episode)
-
-
-def as_data(episode: Episode) -> dict[str, Any]:
-    task = episode.task
-    call_keys = ("tool", "arguments", "started_s", "ended_s", "is_error", "status", "fault")
-    return {
-        "scenario": episode.scenario.name,
-        "fingerprint": episode.fingerprint,
-        "agent": episode.agent,
-        "scripted": episode.scripted,
-        "seed": episode.seed,
-        "tools": episode.tools,
-        "task": {"name": task.name, "description": task.description},
-        "ended_by": episode.ended_by,
-        "solution": episode.solution and asdict(episode.solution),
-        "feasible": episode.feasible,
-        "metrics": dict(episode.metrics),
-        "usage": episode.usage and asdict(episode.usage),
-        "why_failed": episode.why_failed,
-        "error": episode.error,
-        "calls": [{key: getattr(call, key) for key in call_keys} for call in episode.calls],
-        "events": [*map(to_json, episode.events)],
-        "digest": episode.digest,
-        "repro": episode.repro,
-    }
-
-
-def show(episode: Episode) -> None:
-    out = console()
-    who = f"{episode.agent} (scripted)" if episode.scripted else episode.agent
-    title = f"{episode.task.name}: {who}, seed {episode.seed}, {episode.tools} tools"
-    out.print(printable(title), style="bold")
-    for line in filter(None, episode.task.description.splitlines()):
-        out.print(printable(line))
-    out.print()
-    print_table(["at", "event", "outcome"], _timeline(episode), right="0")
-    out.print()
-    figures = {**episode.metrics, **(asdict(episode.usage) if episode.usage else {})}
-    cells = [(name, _figure(value)) for name, value in figures.items()]
-    half = (len(cells) + 1) // 2
-    pairs = zip(cells[:half], [*cells[half:], ("", "")], strict=False)
-    print_table(["metric", "value"] * 2, [(*left, *right) for left, right in pairs], right="13")
-    out.print()
-    for reason in episode.why_failed:
-        out.print(printable(reason), style="red")
-    for line in (episode.error or "").splitlines():
-        out.print(printable(line), soft_wrap=True)
-    out.print(f"Reproduce with: {printable(episode.repro)}", soft_wrap=True)
-
-
-def _figure(value: object) -> str:
-    return "n/a" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
-
-
-def _timeline(episode: Episode) -> Iterator[tuple[str, str, str]]:
-    review = episode.review
-    judged = zip(review.progress.entries, review.verdicts, strict=True)
-    for event in episode.events:
-        if isinstance(event, Call):
-            entry, verdict = next(judged)
-            notes = [_outcome(event), verdict, *(["premature"] if entry.premature else [])]
-            call = printable(f"{event.tool} {event.arguments_json}", 64)
-            yield f"{event.started_s:.2f}", call, ", ".join(notes)
-        elif told := _news(event):
-            yield f"{event.at_s:.2f}", *told
-
-
-def _outcome(call: Call) -> str:
-    parts = [
-        str(call.status) if call.outcome == "error" else call.outcome.replace("_", " "),
-        call.fault,
-        f"(wait {call.retry_after_s:g} s)" if call.retry_after_s else None,
-    ]
-    return " ".join(filter(None, parts))
-
-
-def _news(event: Event) -> tuple[str, str] | None:
-    match event:
-        case FaultEvent():
-            return f"* {event.kind} {'begins' if event.began else 'ends'} on {event.where}", ""
-        case HealthEvent():
-            return f"* {event.server} is {event.state.replace('maint', 'under maint')}", ""
-        case Wait():
-            return f"waits {event.for_s:g} s", ""
-        case Turn(messages=[*_, said]):
-            words = " ".join(said.text.split()) or ", ".join(name for name, _ in said.calls)
-            tokens = f"{event.input_tokens:,} + {event.output_tokens:,} tokens"
-            return printable(f"{event.speaker}: {words}", 64), tokens
-        case End(status=None):
-            return "ends", event.ended_by
-        case End():
-            return printable(f"answers {event.answer_json}", 64), str(event.status)
-    return None
+    show_episode(episode, as_json=as_json)

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from complexmcp.cli.options import ForeignCodeFlag, ScenarioArgument, SetOption, setup_from
+from complexmcp.cli.options import (
+    ForeignCodeFlag,
+    ScenarioArgument,
+    SeedOption,
+    SetOption,
+    ToolsOption,
+    setup_from,
+)
 from complexmcp.cli.terminal import print_json, printable
 from complexmcp.clock.loop import DaemonThreads
 from complexmcp.errors import InfraError, ScenarioError
@@ -38,8 +45,8 @@ class Desktop(StrEnum):
 
 def serve(
     scenario: ScenarioArgument,
-    seed: Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")] = 0,
-    tools: Annotated[int | None, typer.Option(help="How many tools are listed.")] = None,
+    seed: SeedOption = 0,
+    tools: ToolsOption = None,
     out: Annotated[Path | None, typer.Option(help="A folder to store episodes in.")] = None,
     label: Annotated[str, typer.Option(help="The agent's name in the store.")] = "mcp-client",
     clock: Annotated[

@@ -23,6 +23,7 @@ from complexmcp.cli.options import (
     JsonFlag,
     ScenarioArgument,
     SetOption,
+    ToolsOption,
     setup_from,
 )
 from complexmcp.cli.terminal import console, print_json, printable
@@ -33,7 +34,6 @@ from complexmcp.experiments import hunt as hunting
 from complexmcp.experiments import shrink as shrinking
 from complexmcp.scenario.model import as_data
 
-ToolsOption = Annotated[int | None, typer.Option(help="How many tools are listed.")]
 OutOption = Annotated[Path | None, typer.Option(help="A YAML file for the shrunk scenario.")]
 
 
@@ -52,7 +52,7 @@ def shrink(
     allow_foreign_code: ForeignCodeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reduce a failed episode's faults to the fewest that still break the agent."""
+    """Cut a failed episode's faults to the fewest that break the agent."""
     (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     with _running_agents(as_json):
         setup, entrant = setup_from(scenario, assignments, allow_foreign_code), resolve_agent(agent)
@@ -78,7 +78,10 @@ def hunt(
     assignments: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Search seeds and fault mixes for a failure, and shrink it. Exits with 1 if it finds one."""
+    """Search seeds and fault mixes for a failure, and shrink it.
+
+    Exits with 1 if it finds one.
+    """
     (agent,) = spelled_out([agent], model, base_url, design, llm_settings)
     with _running_agents(as_json):
         setup, entrant = setup_from(scenario, assignments), resolve_agent(agent)

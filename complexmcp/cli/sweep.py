@@ -33,7 +33,7 @@ from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.budget import BudgetSpent
 from complexmcp.experiments.grid import FAULT_FREE
-from complexmcp.scenario.reading import parse_yaml
+from complexmcp.scenario.yaml_text import parse_yaml
 from complexmcp.training.splits import train_seeds
 
 
@@ -76,7 +76,7 @@ def sweep(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run every agent on every seed at every tool count, and show the summary."""
+    """Run agents over many seeds and tool counts, and summarise them."""
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise ScenarioError(f"--fail-under: expected a rate from 0 to 1, not {fail_under:g}")
     kept = f"the same command resumes from {out}" if out else "with --out it could be resumed"
@@ -157,7 +157,7 @@ def _axes(texts: list[str]) -> dict[str, Any]:
         if key in axes:
             raise ScenarioError(f"--vary: {key} is given twice; put its values in one list")
         with errors_from(f"--vary {key}"):
-            axes[key] = parse_yaml(values)
+            axes[key] = parse_yaml(values, key)
     return axes
 
 
