@@ -3,7 +3,7 @@
 import pandas as pd
 
 import complexmcp as cm
-from complexmcp.llm.retrieval import by_embeddings
+from complexmcp.llm import by_embeddings
 
 KS = (5, 10, 20)
 SEEDS = range(170)
