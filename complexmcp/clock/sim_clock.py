@@ -27,7 +27,7 @@ class Clock(simpy.Environment):
 
     def drop_while(self, is_void: Callable[[object], bool]) -> None:
         """Forget the next events for as long as their values are void. SimPy cannot cancel one."""
-        while self._queue and is_void(self._queue[0][-1].value):
+        while self._queue and is_void(self._queue[0][-1]._value):
             heappop(self._queue)
 
     def next_instant(self) -> None:

@@ -21,7 +21,10 @@ class Listing:
     def find(self, name: str) -> Tool | None:
         if name == WAIT_TOOL.name:
             return WAIT_TOOL if self._wait_tool else None
-        listed = self._shows(name, self._injector.appearance(name))
+        faulted = self._injector.spells
+        listed = (
+            self._shows(name, self._injector.appearance(name)) if faulted else name in self._lineup
+        )
         return self._lineup.toolbox.tools[name] if listed else None
 
     def removal(self, name: str) -> Spell | None:

@@ -42,15 +42,14 @@ class Serving:
         self._injector.meet(exchange)
         if exchange.refusal:
             self._conclude(exchange)
-        else:
+        elif exchange.delay_s:
             self._after_delay(exchange, self._start)
+        else:
+            self._start(exchange)
 
     def _after_delay(self, exchange: Exchange, go_on: Callable[[Exchange], None]) -> None:
         delay_s, exchange.delay_s = exchange.delay_s, 0
-        if delay_s:
-            self._clock.later(delay_s, go_on, exchange)
-        else:
-            go_on(exchange)
+        self._clock.later(delay_s, go_on, exchange)
 
     def _start(self, exchange: Exchange) -> None:
         if exchange.tool.real:
@@ -113,6 +112,9 @@ class Serving:
 
     def _conclude(self, exchange: Exchange) -> None:
         self._injector.learn(exchange)
-        self._after_delay(exchange, self._reply)
+        if exchange.delay_s:
+            self._after_delay(exchange, self._reply)
+        else:
+            self._reply(exchange)
         if exchange.call.changes:
             self._injector.wrote(exchange.call.changes)
