@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 Json: TypeAlias = Any
 Leaf: TypeAlias = str | int | float
@@ -68,11 +69,16 @@ def same_number(expected: float, given: Json) -> bool:
     return math.isclose(expected, number, rel_tol=1e-12, abs_tol=1e-9)
 
 
+def folded(text: str) -> str:
+    """Without its case, and with an accent spelt one way: as part of its letter."""
+    return text.lower() if text.isascii() else normalize("NFC", normalize("NFD", text).casefold())
+
+
 def states(text: str, fact: Leaf) -> bool:
     """Whether free text holds a fact: a number by its value, anything else as whole words."""
     if not isinstance(fact, str):
         return any(same_number(fact, found.replace(",", "")) for found in _NUMBER.findall(text))
-    words, text = " ".join(fact.casefold().split()), " ".join(text.casefold().split())
+    words, text = " ".join(folded(fact).split()), " ".join(folded(text).split())
     at = text.find(words)
     while at >= 0:
         end = at + len(words)

@@ -15,15 +15,10 @@ from complexmcp.errors import ScenarioError
 from complexmcp.scenario.imported import Imported
 from complexmcp.scenario.mcp_servers import HIDDEN
 from complexmcp.scenario.model import Scenario, as_data
-from complexmcp.scenario.reading import (
-    MAX_FILE_BYTES,
-    from_data,
-    overridden,
-    parse_yaml,
-    read_bytes,
-)
+from complexmcp.scenario.reading import from_data, overridden, read_bytes
 from complexmcp.scenario.section import unknown
 from complexmcp.scenario.written import Written
+from complexmcp.scenario.yaml_text import MAX_FILE_BYTES, parse_yaml
 from complexmcp.tasks.catalogue import Catalogue, extended, installed
 from complexmcp.values import canonical, snapshot
 from complexmcp.wire.mounting import connect

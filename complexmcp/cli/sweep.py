@@ -28,13 +28,15 @@ from complexmcp.cli.options import (
     setup_from,
 )
 from complexmcp.cli.summary_table import show_summary
-from complexmcp.cli.terminal import printable
+from complexmcp.cli.terminal import warn
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.budget import BudgetSpent
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.scenario.yaml_text import parse_yaml
 from complexmcp.training.splits import train_seeds
+
+MAX_NUMBERS = 1_000_000
 
 
 def sweep(
@@ -125,12 +127,13 @@ def _noting_a_spent_budget() -> Iterator[list[str]]:
 
 
 def _stop(line: str, code: int) -> NoReturn:
-    print(printable(line), file=sys.stderr)
+    warn(line)
     raise typer.Exit(code)
 
 
 def _seeds(text: str) -> Sequence[int]:
-    if (count := text.removeprefix("train:")).isdecimal():
+    if re.fullmatch(r"\d{1,19}", count := text.removeprefix("train:")):
+        _check_count("--seeds", int(count))
         return range(int(count)) if count == text else train_seeds(int(count))
     if text.startswith("train"):
         raise ScenarioError(f'--seeds: expected a count such as train:50, not "{text}"')
@@ -141,11 +144,17 @@ def _numbers(option: str, text: str) -> list[int]:
     """From a list such as `1,5-8`."""
     numbers: list[int] = []
     for part in text.split(","):
-        ends = re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip())
+        ends = re.fullmatch(r"(\d{1,19})(?:-(\d{1,19}))?", part.strip())
         if not ends or not (span := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
             raise ScenarioError(f'{option}: expected numbers such as 10,30 or 0-49, not "{text}"')
+        _check_count(option, len(numbers) + span.stop - span.start)
         numbers += span
     return numbers
+
+
+def _check_count(option: str, count: int) -> None:
+    if count > MAX_NUMBERS:
+        raise ScenarioError(f"{option}: it may give {MAX_NUMBERS:,} numbers at the most")
 
 
 def _axes(texts: list[str]) -> dict[str, Any]:

@@ -117,10 +117,8 @@ def agent(
     for name in ("instructions", "label", "base_url"):
         if not isinstance(given[name], str | None):
             raise ScenarioError(f"{name}: expected text, not {given[name]!r}")
-    if base_url and ("@" in (url := urlsplit(base_url)).netloc or url.query):
-        raise ScenarioError(
-            "base_url: it is stored with results, so it cannot hold a login or query"
-        )
+    if base_url:
+        _check_url(base_url)
     given |= sorted(settings.items())
     options = {name: value for name, value in given.items() if value != _DEFAULTS.get(name)}
     if design != "retrieval" and (idle := sorted(options.keys() & {"k", "ranker"})):
@@ -156,13 +154,24 @@ def _text(value: object) -> str:
 def _value(text: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
 
 
 def _check_count(name: str, value: object) -> None:
     if type(value) is not int or value < 1:
         raise ScenarioError(f"{name}: expected a whole number from 1, not {value!r}")
+
+
+def _check_url(base_url: str) -> None:
+    try:
+        url = urlsplit(base_url)
+    except ValueError:
+        raise ScenarioError("base_url: its host is not valid") from None
+    if "@" in url.netloc or url.query:
+        raise ScenarioError(
+            "base_url: it is stored with results, so it cannot hold a login or query"
+        )
 
 
 def _ranker(given: str | Ranker) -> Ranker | None:

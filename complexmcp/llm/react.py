@@ -63,7 +63,8 @@ def _end_of_section(text: str, start: int) -> int:
     following = _LABEL.search(text, start)
     if following and (brace := text.find("{", start, following.start())) >= 0:
         with suppress(ValueError, RecursionError):
-            following = _LABEL.search(text, _DECODER.raw_decode(text, brace)[1])
+            # Given the whole text, each failure would count its lines from the top.
+            following = _LABEL.search(text, brace + _DECODER.raw_decode(text[brace:])[1])
     return following.start() if following else len(text)
 
 

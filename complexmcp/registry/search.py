@@ -8,6 +8,8 @@ from functools import lru_cache
 
 from complexmcp.servers.tools import Tool
 
+MAX_QUERY_CHARS = 20_000
+
 _K1, _B = 1.2, 0.75
 _STOP_WORDS = frozenset(
     [
@@ -75,7 +77,7 @@ def best_matches(tools: Sequence[Tool], query: str, k: int) -> list[Tool]:
     mean_length = sum(length for _, length in documents) / max(1, len(tools))
     scores = [math.inf if tool.name == query else 0.0 for tool in tools]
     dampings = [_K1 * (1 - _B + _B * length / mean_length) for _, length in documents]
-    for term in dict.fromkeys(terms(query)):
+    for term in dict.fromkeys(terms(query[:MAX_QUERY_CHARS])):
         holders = [(at, counts[term]) for at, (counts, _) in enumerate(documents) if term in counts]
         rarity = math.log(1 + (len(tools) - len(holders) + 0.5) / (len(holders) + 0.5))
         for at, count in holders:

@@ -1,4 +1,4 @@
-"""Scenarios from YAML, and changes to their keys."""
+"""Scenarios from files and plain data, and changes to their keys."""
 
 import re
 from collections.abc import Mapping
@@ -8,41 +8,7 @@ from typing import Any
 
 from complexmcp.errors import ScenarioError
 from complexmcp.scenario.model import Scenario, as_data
-
-MAX_FILE_BYTES = 200_000
-MAX_NESTING = 20
-
-
-def parse_yaml(text: str | bytes) -> Any:
-    """YAML 1.2, which includes JSON. A key given twice is an error."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    if len(text) > MAX_FILE_BYTES:
-        raise ScenarioError(f"a scenario may be {MAX_FILE_BYTES:,} bytes long at the most")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_NESTING
-    try:
-        return yaml.load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        problem = " ".join(str(getattr(error, "problem", None) or error).split())
-        advice = _advice(problem, text)
-        raise ScenarioError(f"{place}not valid YAML: {problem[:200]}{advice}") from None
-
-
-def _advice(problem: str, text: str | bytes) -> str:
-    """The fix, for the slips that the parser's own words do not explain."""
-    if "undefined alias" in problem:
-        return "; put a glob that starts with * in quotes"
-    if "'\\t'" in problem:
-        return "; indent with spaces, not tabs"
-    written = text.decode(errors="replace") if isinstance(text, bytes) else text
-    if (at := written.find("\N{NO-BREAK SPACE}")) >= 0:
-        line = written.count("\n", 0, at) + 1
-        return f"; line {line} has a no-break space, which YAML does not take for a space"
-    return ""
+from complexmcp.scenario.yaml_text import MAX_FILE_BYTES
 
 
 def read_bytes(path: Path) -> bytes:
@@ -81,6 +47,6 @@ def _place(node: object, part: str, key: str) -> Any:
         return part
     if not isinstance(node, list):
         raise ScenarioError(f'{key}: nothing lies inside a plain value, so there is no "{part}"')
-    if not part.isdecimal() or int(part) >= len(node):
+    if not re.fullmatch("[0-9]{1,9}", part) or int(part) >= len(node):
         raise ScenarioError(f'{key}: "{part}" is not a position, from 0, in a list of {len(node)}')
     return int(part)

@@ -18,6 +18,7 @@ from complexmcp.trace import Traits
 from complexmcp.values import Json
 
 PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+MAX_REPLY_CHARS = 4_000_000
 
 
 class Tool:
@@ -114,6 +115,9 @@ class Tool:
         if len(world.journal) > mark and not self.traits.writes:
             raise TypeError(f"{self.name} changed state, so it needs @tool(writes=True)")
         reply_json = to_json(reply).decode()
+        if len(reply_json) > MAX_REPLY_CHARS:
+            world.undo_since(mark)
+            raise ToolError(422, f"The reply is over {MAX_REPLY_CHARS:,} characters. Ask for less.")
         if key[1]:
             world.answered[key] = arguments, reply_json
         return reply_json

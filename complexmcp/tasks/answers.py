@@ -1,18 +1,22 @@
 """The fields of an answer, and when a given value equals the expected one."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
-from complexmcp.values import Json, pair_up, same_number
+from complexmcp.values import Json, folded, pair_up, same_number
 
 Kind: TypeAlias = Literal["id", "text", "number", "date", "boolean"]
 
+MAX_BROKEN_OBJECTS = 1_000
+"""The decoder rereads the text so far for each, to work out a line number."""
+
 
 def _same_text(expected: str, given: Json) -> bool:
-    return isinstance(given, str) and given.strip().casefold() == expected.strip().casefold()
+    return isinstance(given, str) and folded(given.strip()) == folded(expected.strip())
 
 
 def _instant(text: str) -> datetime:
@@ -79,6 +83,7 @@ def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+_OPENING = re.compile(r'\{[ \t\r\n]*+["}]')
 
 
 def answer_object(answer: Json) -> dict[str, Json] | None:
@@ -86,17 +91,18 @@ def answer_object(answer: Json) -> dict[str, Json] | None:
     if not isinstance(answer, str):
         return answer if isinstance(answer, dict) else None
     found: dict[str, Json] | None = None
-    at = answer.find("{")
-    while at >= 0:
+    end = broken_objects = 0
+    while opening := _OPENING.search(answer, end):
         try:
-            candidate, end = _DECODER.raw_decode(answer, at)
+            candidate, end = _DECODER.raw_decode(answer, opening.start())
         except json.JSONDecodeError as broken:
-            end = max(broken.pos, at + 1)  # What a broken object encloses is no answer either.
+            end = max(broken.pos, opening.start() + 1)  # What it encloses is no answer either.
+            if (broken_objects := broken_objects + 1) > MAX_BROKEN_OBJECTS:
+                return None
         except (LookupError, RecursionError, ValueError):
             return None
         else:
             if found is not None and candidate != found:
                 return None
             found = candidate
-        at = answer.find("{", end)
     return found

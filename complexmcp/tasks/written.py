@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -72,8 +73,17 @@ def _kind(value: Json) -> Kind:
     if not items or value is None:
         return "text"
     if isinstance(items[0], str):
-        return "date" if all(map(_DATE.fullmatch, items)) else "text"
+        return "date" if all(map(_is_date, items)) else "text"
     return "boolean" if isinstance(items[0], bool) else "number"
+
+
+def _is_date(text: str) -> bool:
+    """A code such as 1234-56-78 only looks like one."""
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return bool(_DATE.fullmatch(text))
 
 
 def _real(step_id: str, given: WrittenStep) -> Step:

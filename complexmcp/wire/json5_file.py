@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from complexmcp.errors import ScenarioError
-from complexmcp.scenario.reading import MAX_FILE_BYTES, MAX_NESTING, read_bytes
+from complexmcp.scenario.reading import read_bytes
+from complexmcp.scenario.yaml_text import MAX_FILE_BYTES, MAX_NESTING
 from complexmcp.values import Json
 
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"

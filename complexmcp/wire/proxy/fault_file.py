@@ -7,8 +7,9 @@ import complexmcp.faults  # noqa: F401 (which makes the kinds of fault known)
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.scenario.model import Scenario
-from complexmcp.scenario.reading import from_data, parse_yaml, read_bytes
+from complexmcp.scenario.reading import from_data, read_bytes
 from complexmcp.scenario.section import MAX_TIME_S
+from complexmcp.scenario.yaml_text import parse_yaml
 
 _TRANSPARENT = {"tasks": "none", "latency": {"min_ms": 0, "max_ms": 0}, "hints": False}
 _UNLIMITED = {"calls": sys.maxsize, "time_s": MAX_TIME_S}

@@ -1,0 +1,118 @@
+"""The limits on what an agent sends and gets. docs/limits.md lists them all."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import complexmcp as cm
+from complexmcp.cli.sweep import _seeds
+from complexmcp.registry.search import best_matches
+from complexmcp.servers import tools
+from complexmcp.tasks.answers import answer_object
+from complexmcp.tasks.catalogue import installed
+from complexmcp.values import states
+from tests.agents import agent_of
+from tests.sandbox import Sandbox
+
+TOO_MUCH = pytest.mark.parametrize(
+    ("value", "problem"),
+    [
+        ("x" * 1_000_000, "longer than 1,000,000 characters"),
+        (json.loads("[" * 50 + "]" * 50), "nested more than 50 deep"),
+    ],
+    ids=["long", "deep"],
+)
+
+
+@TOO_MUCH
+def test_arguments_past_a_limit_get_an_error_reply(value, problem):
+    replies = []
+
+    async def solve(tools):
+        replies.append(await tools.call("files_find_file", {"pattern": value}))
+
+    cm.run({"tasks": "find-file"}, agent=agent_of(solve))
+    assert replies[0].is_error
+    assert problem in replies[0].text
+
+
+@TOO_MUCH
+def test_an_answer_past_a_limit_is_the_agents_error(value, problem):
+    async def solve(_):
+        return cm.TaskSolution({"path": value})
+
+    episode = cm.run({"tasks": "find-file"}, agent=agent_of(solve))
+    assert episode.ended_by == "agent_error"
+    assert problem in episode.error
+
+
+def test_an_answer_may_follow_any_braces_but_only_a_thousand_broken_objects():
+    assert answer_object("{x} {" * 5000 + '{"a" ? ' * 1000 + '{"a": 1}') == {"a": 1}
+    assert answer_object('{"a" ? ' * 1001 + '{"a": 1}') is None
+
+
+def test_an_accent_written_apart_belongs_to_its_word():
+    assert states("Ask Zoe\u0308.", "Zoë")
+    assert not states("Ask Zoe\u0308.", "Zoe")
+
+
+def test_a_reply_past_the_limit_is_refused_and_its_write_undone(monkeypatch):
+    monkeypatch.setattr(tools, "MAX_REPLY_CHARS", 10)
+    assert Sandbox().refusal("files_write_text", path="/tmp/a", content="a").status == 422
+
+
+def test_a_search_reads_the_first_20_000_characters():
+    listed = [installed().toolbox.get("files_find_file")]
+    assert best_matches(listed, "find".rjust(20_000), 1) == listed
+    assert best_matches(listed, "find".rjust(20_004), 1) == []
+
+
+@pytest.mark.parametrize("text", ["1000001", "train:1000001", "0-1000000", "0-99999999999"])
+def test_more_than_a_million_seeds_are_refused(text):
+    with pytest.raises(cm.ScenarioError, match="1,000,000 numbers at the most"):
+        _seeds(text)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "ATTACH '{0}/real.db' AS real",
+        "/* SELECT */ ATTACH 'file:{0}/new.db?mode=rwc' AS new",
+        "SELECT 1; ATTACH '{0}/new.db' AS new",
+        "SELECT 1; VACUUM INTO '{0}/new.db'",
+        "VACUUM INTO '{0}/new.db'",
+        "PRAGMA temp_store_directory = '{0}'",
+        "SELECT file FROM pragma_database_list",
+        "SELECT \"LOAD_EXTENSION\"('{0}/real.db')",
+        "SELECT readfile('{0}/real.db')",
+        "SELECT writefile('{0}/new.db', 'x')",
+    ],
+)
+def test_sql_neither_reads_nor_writes_a_real_file(sql, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "real.db")) as real:
+        real.execute("CREATE TABLE notes (text)")
+    before = contents(tmp_path)
+    assert Sandbox().refusal("db_query", query=sql.format(tmp_path)).status in (400, 403)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "path", ["{0}/real.txt", "/../..{0}/real.txt", "real.txt", "{0}/new", "{0}"]
+)
+def test_no_file_tool_reads_or_changes_a_real_file(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "real.txt").write_text("on the real disk")
+    file_tools = [each for each in installed().toolbox.tools.values() if each.server == "files"]
+    replies = [
+        Sandbox().attempt(tool.name, **dict.fromkeys(tool.required, path.format(tmp_path)))
+        for tool in file_tools
+    ]
+    assert any(replies)
+    assert "on the real disk" not in str(replies)
+    assert contents(tmp_path) == {"real.txt": b"on the real disk"}
