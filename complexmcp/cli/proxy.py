@@ -4,14 +4,13 @@ import asyncio
 import logging
 import os
 import signal
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
 
-from complexmcp.cli.terminal import printable
+from complexmcp.cli.terminal import warn
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import InfraError, ScenarioError
 from complexmcp.scenario.mcp_servers import InlineServers
@@ -51,7 +50,7 @@ def proxy(
             with errors_from(str(faults)):
                 asyncio.run(_stand_in(settings, scenario, seed, file))
         except InfraError as failure:
-            print(printable(str(failure)), file=sys.stderr)
+            warn(str(failure))
             raise typer.Exit(1) from None
 
 

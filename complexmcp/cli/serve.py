@@ -21,7 +21,7 @@ from complexmcp.cli.options import (
     ToolsOption,
     setup_from,
 )
-from complexmcp.cli.terminal import print_json, printable
+from complexmcp.cli.terminal import print_json, warn
 from complexmcp.clock.loop import DaemonThreads
 from complexmcp.errors import InfraError, ScenarioError
 from complexmcp.tasks.catalogue import installed
@@ -99,14 +99,14 @@ def serve(
 
     web = HttpHost(host, port, os.environ.get(TOKEN_VARIABLE)) if http else None
     stop = _stop_on_signals()
-    run = ServedRun(setup, label, out, real=clock is Clock.real, warn=_say)
+    run = ServedRun(setup, label, out, real=clock is Clock.real, warn=warn)
     if not out:
-        _say("No --out was given, so no score will be kept.")
+        warn("No --out was given, so no score will be kept.")
     try:
         if web:
             with web, Lobby(web, run, max_episodes=max_episodes, idle_s=idle_s) as lobby:
                 print(lobby.offer(seed, tools), flush=True)
-                _say(f'For another episode, POST {{"seed": N}} to {web.url}{PATH}')
+                warn(f'For another episode, POST {{"seed": N}} to {web.url}{PATH}')
                 stop.get()
         else:
             with redirect_stdout(sys.stderr):
@@ -163,7 +163,3 @@ def _config(
     if desktop is Desktop.vscode:
         return {"servers": {"complexmcp": {"type": "stdio", **entry}}}
     return {"mcpServers": {"complexmcp": entry}}
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import pandas as pd
 
 from complexmcp.errors import ScenarioError, needs_extra
 from complexmcp.experiments.run_view import RunView
+from complexmcp.reports.whole_file import draft_of
 from complexmcp.values import Json
 
 _Rows: TypeAlias = Iterator[dict[str, Json]]
@@ -30,13 +30,8 @@ def export(view: RunView, path: Path) -> Path:
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise ScenarioError(f"{path}: expected a name that ends in one of {', '.join(_WRITERS)}")
     df = view.df.rename(columns={name: f"metric_{name}" for name in _SAID})
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-            write(draft := Path(folder, "draft"), df, _rows(df, view))
-            draft.replace(path)
-    except OSError as error:
-        raise ScenarioError(f"{path}: cannot be written: {error.strerror or error}") from None
+    with draft_of(path) as draft:
+        write(draft, df, _rows(df, view))
     return path
 
 

@@ -18,7 +18,7 @@ from complexmcp.experiments.grid import Point
 from complexmcp.experiments.workers.crew import BEAT_S
 from complexmcp.experiments.workers.job import Job
 from complexmcp.experiments.workers.process import Process
-from complexmcp.experiments.workers.serving import Surroundings
+from complexmcp.experiments.workers.work_loop import Surroundings
 from complexmcp.store.rows import Record
 from complexmcp.trace import EndedBy
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from loky.backend import get_context  # type: ignore[import-untyped]
 
 from complexmcp.experiments.workers.crew import start_thread
-from complexmcp.experiments.workers.serving import serve
+from complexmcp.experiments.workers.work_loop import work
 
 _warm: list["Process"] = []
 _starting = threading.Lock()
@@ -27,7 +27,7 @@ class Process:
         context = get_context("loky")
         self._line, far_end = context.Pipe()
         lifeline, self._lifeline = context.Pipe(duplex=False)
-        self._process = context.Process(target=serve, args=(far_end, lifeline), daemon=True)
+        self._process = context.Process(target=work, args=(far_end, lifeline), daemon=True)
         with _starting, far_end, lifeline:
             # A daemon, as Dask's workers are, may have no children, lest it orphan them. Ours die.
             parent = multiprocessing.current_process()

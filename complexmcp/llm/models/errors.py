@@ -4,7 +4,7 @@ from complexmcp.errors import Ended, InfraError, Misconfigured
 
 
 class ModelError(Exception):
-    """Its message is one line, with no key in it."""
+    """A request to a model failed. The message is one line, with no key in it."""
 
 
 class ContextOverflow(ModelError, Ended):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """One turn of a model, with what it took."""
+
     response: ModelResponse
     """Append it to the conversation. It has `.text` and `.tool_calls`."""
     input_tokens: int
@@ -24,6 +26,8 @@ class Reply:
 
 
 class Model(ABC):
+    """A language model. To bring your own, give a subclass a `name` and a `reply`."""
+
     name: str
     """As the user wrote it: `openai:NAME`."""
 

@@ -24,7 +24,10 @@ def open_model(
     timeout_s: float = 600.0,
     **settings: Any,
 ) -> Model:
-    """`settings` are pydantic-ai's `ModelSettings`: `temperature`, `max_tokens` and so on."""
+    """The model named `PROVIDER:NAME`.
+
+    `settings` are pydantic-ai's `ModelSettings`: `temperature`, `max_tokens` and so on.
+    """
     provider, _, model = name.partition(":")
     if not model:
         raise UnknownModel(f'"{name}" must be PROVIDER:NAME, with one of {", ".join(PROVIDERS)}')

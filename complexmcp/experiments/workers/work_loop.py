@@ -37,18 +37,18 @@ class Surroundings:
         importlib.invalidate_caches()
 
 
-def serve(line: Connection, lifeline: Connection) -> None:
+def work(line: Connection, lifeline: Connection) -> None:
     """It sends finished records by point (none, as a heartbeat), or an error that ends it."""
     _settle_in(line, lifeline)
     try:
-        _serve(line)
+        _work(line)
     except BaseException as error:
         with suppress(OSError):  # The parent has gone.
             line.send(_sendable(error))
     os._exit(0)  # Without waiting for any thread that an agent has left running.
 
 
-def _serve(line: Connection) -> None:
+def _work(line: Connection) -> None:
     preloaded = user_modules()
     crew: Crew | None = None
     token = None
