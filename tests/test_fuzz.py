@@ -32,13 +32,11 @@ def nested(leaves, keys):
 
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 SCALARS = st.none() | st.booleans() | st.integers() | FLOATS
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
-)
 TEXT = st.text(max_size=8) | soup(*'{}"\\,', "\nAction: x", "Final Answer:", "2026-03-01", "1e999")
 VALUES = nested(SCALARS | TEXT, TEXT)
 OBJECTS = st.dictionaries(TEXT, VALUES, max_size=3)
 YAML = soup(
-    *"[]{},'\"-?|>#=_.01", ": ", "&a ", "*a", "<<: ", "0x", "0o", '"\\U', "FFFFFFFF", "kind", "slow",
+    *"[]{},'\"-?|>#=_.01", ": ", "&a ", "*a", "<<: ", "0x", "0o", '"\\U', "FFFFFFFF", "kind",
     *(f"!!{tag} " for tag in ("int", "float", "bool", "set", "omap", "binary", "timestamp", "map")),
 )  # fmt: skip
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -22,6 +23,7 @@ from pydantic import BaseModel
 from complexmcp.errors import InfraError
 from complexmcp.values import Json
 from complexmcp.wire.config import HttpSettings, Settings, StdioSettings
+from complexmcp.wire.http_replies import bound_reply
 from complexmcp.wire.server_process import MAX_LINE_BYTES, ServerProcess
 
 T = TypeVar("T")
@@ -148,10 +150,10 @@ class Connection:
         settings, causes = self._settings, []
         if isinstance(settings, StdioSettings):
             assert self.log
-            transports = [ServerProcess(settings, self.log, self._fail).streams]
+            transports = [partial(ServerProcess(settings, self.log, self._fail).streams)]
         else:
             kinds = ["http", "sse"] if settings.transport == "auto" else [settings.transport]
-            transports = [lambda kind=kind: over_http(settings, kind) for kind in kinds]  # type: ignore[misc]
+            transports = [partial(over_http, settings, kind, self._fail) for kind in kinds]
         for transport in transports:
             try:
                 await self._hold(transport())
@@ -258,14 +260,20 @@ class Connection:
 
 
 @asynccontextmanager
-async def over_http(settings: HttpSettings, kind: str) -> AsyncIterator[tuple[Any, Any]]:
+async def over_http(
+    settings: HttpSettings, kind: str, fail: Callable[[str], object]
+) -> AsyncIterator[tuple[Any, Any]]:
     headers = dict(settings.headers)
     if kind == "sse":
-        async with sse_client(settings.url, headers, sse_read_timeout=86_400) as streams:
+        async with sse_client(
+            settings.url, headers, sse_read_timeout=86_400, max_sse_event_size=MAX_LINE_BYTES
+        ) as streams:
             yield streams
         return
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=None) as http,
+        httpx2.AsyncClient(
+            headers=headers, timeout=None, event_hooks={"response": [partial(bound_reply, fail)]}
+        ) as http,
         streamable_http_client(
             settings.url, http_client=http, max_sse_event_size=MAX_LINE_BYTES
         ) as streams,

@@ -118,7 +118,7 @@ class Upstream:
         async with (
             ServerProcess(settings, None, self._fail).streams()
             if isinstance(settings, StdioSettings)
-            else over_http(settings, settings.transport)
+            else over_http(settings, settings.transport, self._fail)
         ) as streams:
             yield streams
 
