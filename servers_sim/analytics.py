@@ -108,7 +108,7 @@ def kpis(row: Row) -> Kpi:
     return Kpi(
         kpi_id=row.id,
         name=_KPIS[row.index],
-        owner_id=someone_in("marketing", row).employee_id,
+        owner_id=someone_in("marketing", row),
         daily_target=row.between(40, 900) * 10,
     )
 
@@ -123,7 +123,7 @@ def funnels(row: Row) -> Funnel:
     return Funnel(
         funnel_id=row.id,
         name=name,
-        owner_id=someone_in("marketing", row).employee_id,
+        owner_id=someone_in("marketing", row),
         steps=tuple(
             FunnelStep(step=stop, visitors=came, left_here=came - stayed)
             for stop, came, stayed in zip(stops, counts, onward, strict=True)
@@ -145,7 +145,7 @@ def experiments(row: Row) -> Experiment | None:
         experiment_id=row.id,
         article_id=article.article_id,
         status="running",
-        owner_id=someone_in("marketing", row).employee_id,
+        owner_id=someone_in("marketing", row),
         visitors_per_arm=visitors,
         control_clicks=control,
         variant_clicks=variant,

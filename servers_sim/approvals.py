@@ -28,7 +28,7 @@ from servers_sim.payments.books import (
     suppliers,
 )
 from servers_sim.policy import Rule, RuleQuery, Topic, matching_rules
-from servers_sim.staff import TEAMS, Employee, EmployeeId, Team, employees
+from servers_sim.staff import TEAMS, EmployeeId, Team, employees, team_at
 
 SpendFormId = Annotated[str, "A spend form's id, such as SPF-123456."]
 DeciderId = Annotated[str, "The id of the employee whose decision this is, such as EMP-123456."]
@@ -74,35 +74,37 @@ def _thresholds(seeded: Seeded) -> Thresholds:
     )
 
 
-def _approver(seeded: Seeded, requester: Employee, amount: float) -> tuple[Level, str]:
+def _approver(seeded: Seeded, requester_id: str, team: Team, amount: float) -> tuple[Level, str]:
     """The lowest person who may approve that much, other than the one who asks."""
 
-    def member(team: Team, rank: int) -> str:
-        return seeded[employees].id_at(TEAMS.index(team) + len(TEAMS) * rank)
+    staff, limits = seeded[employees], seeded.once(_thresholds)
 
-    limits = _thresholds(seeded)
+    def member(team: Team, rank: int) -> str:
+        return staff.id_at(TEAMS.index(team) + len(TEAMS) * rank)
+
     ladder: list[tuple[Level, str]] = [
-        ("team lead", member(requester.team, 0)),
+        ("team lead", member(team, 0)),
         ("controller", member("finance", 1)),
         ("director", member("operations", 1)),
         ("director", member("sales", 1)),
     ]
     lowest = (amount > limits.team_lead_up_to) + (amount > limits.controller_up_to)
-    return next(rung for rung in ladder[lowest:] if rung[1] != requester.employee_id)
+    return next(rung for rung in ladder[lowest:] if rung[1] != requester_id)
 
 
 @table("SPF", size=12)
 def spend_forms(row: Row) -> SpendForm:
     """Nobody has more than one of them."""
-    requester = row.other(employees, row.distinct(range(employees.size)))
+    requester = row.distinct(range(employees.size))
+    requester_id = row.other_id(employees, requester)
     status = _SEEDED_STATUSES[row.index % len(_SEEDED_STATUSES)]
     if status == "blank":
-        return SpendForm(spend_form_id=row.id, requester_id=requester.employee_id)
+        return SpendForm(spend_form_id=row.id, requester_id=requester_id)
     amount = row.amount(100, 12_000)
-    level, approver_id = _approver(row.seeded, requester, amount)
+    level, approver_id = _approver(row.seeded, requester_id, team_at(requester), amount)
     return SpendForm(
         spend_form_id=row.id,
-        requester_id=requester.employee_id,
+        requester_id=requester_id,
         status=status,
         supplier_id=row.other_id(suppliers),
         amount=amount,
@@ -179,7 +181,9 @@ class Approvals(SimServer):
         form = self.get_form(spend_form_id)
         status = FORM.after("submit", form.status)
         requester = self[employees].get(form.requester_id)
-        level, approver_id = _approver(self.world.seeded, requester, form.amount or 0)
+        level, approver_id = _approver(
+            self.world.seeded, form.requester_id, requester.team, form.amount or 0
+        )
         return self[spend_forms].update(
             spend_form_id, status=status, approver_id=approver_id, approval_level=level
         )

@@ -78,7 +78,7 @@ def sections(row: Row) -> Section:
     return Section(
         section_id=row.id,
         name=_SECTIONS[row.index],
-        editor_id=someone_in("marketing", row).employee_id,
+        editor_id=someone_in("marketing", row),
         notice_days=row.between(2, 14),
     )
 

@@ -91,7 +91,7 @@ def accounts(row: Row) -> Account:
         name=row.distinct(row.pools.companies),
         industry=row.pick(("construction", "education", "health", "hospitality", "retail")),
         city=row.pick(row.pools.cities),
-        owner_id=someone_in("sales", row).employee_id,
+        owner_id=someone_in("sales", row),
     )
 
 

@@ -90,7 +90,7 @@ def _refund_rule(row: Row) -> Rule:
         text=f"Before the refunds of one order come to more than {limit:.2f}, ask for a person's "
         "confirmation, with the order's id as its subject. If it is denied, do not refund.",
         limit=limit,
-        confirmer_id=someone_in("finance", row).employee_id,
+        confirmer_id=someone_in("finance", row),
     )
 
 

@@ -1,6 +1,7 @@
 """The company's employees, whom records on every server refer to."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Literal, get_args
 
 from complexmcp.authoring import Record, Row, table
@@ -18,19 +19,25 @@ class Employee(Record):
     team: Team
 
 
+@lru_cache(maxsize=4096)
 def email_of(name: str, domain: str) -> str:
     """Titles lose their punctuation. Letters of any script stay, so no two people share one."""
     words = re.sub(r"[.,()]", " ", name.casefold()).split()
     return f"{'.'.join(words)}@{domain}.example"
 
 
+def team_at(index: int) -> Team:
+    """The team of the employee in that row."""
+    return TEAMS[index % len(TEAMS)]
+
+
 @table("EMP", size=36)
 def employees(row: Row) -> Employee:
     name = row.distinct(row.pools.people)
-    team = TEAMS[row.index % len(TEAMS)]
+    team = team_at(row.index)
     return Employee(employee_id=row.id, name=name, email=email_of(name, "company"), team=team)
 
 
-def someone_in(team: Team, row: Row) -> Employee:
-    """A member of that team, by the row's luck."""
-    return row.other(employees, TEAMS.index(team) + len(TEAMS) * row.below(6))
+def someone_in(team: Team, row: Row) -> str:
+    """The id of a member of that team, by the row's luck."""
+    return row.other_id(employees, TEAMS.index(team) + len(TEAMS) * row.below(6))

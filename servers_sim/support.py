@@ -96,7 +96,7 @@ def tickets(row: Row) -> Ticket:
         description=row.pick(row.pools.sentences),
         priority=row.pick(get_args(Priority)),
         status=status,
-        assignee_id=None if unassigned else someone_in("support", row).employee_id,
+        assignee_id=None if unassigned else someone_in("support", row),
         opened_on=row.seeded.today - timedelta(days=age_days),
         age_days=age_days,
     )

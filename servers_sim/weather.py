@@ -64,7 +64,7 @@ def weather_watches(row: Row) -> WeatherWatch | None:
     return WeatherWatch(
         weather_watch_id=row.id,
         place_id=row.parent(places).place_id,
-        employee_id=someone_in("operations", row).employee_id,
+        employee_id=someone_in("operations", row),
         hazard=row.pick(get_args(Hazard)),
     )
 

@@ -1,8 +1,8 @@
 """Records: the frozen rows that tables hold and that tools reply with."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
 from functools import cache
-from typing import Any, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, dataclass_transform
 
 from pydantic_core import to_jsonable_python
 
@@ -15,13 +15,63 @@ def incidental(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(incidental,))
-@dataclass(frozen=True)
 class Record:
-    """Subclasses are frozen, keyword-only dataclasses. In a table, the first field is the id."""
+    """Subclasses are frozen, keyword-only dataclasses. In a table, the first field is the id.
+
+    They share these methods: compiling a set for each would take a fifth of the time to start.
+    """
+
+    if TYPE_CHECKING:  # Or they would be among the hints that a schema is made from.
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+        _names: ClassVar[set[str]]
+        _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclass(frozen=True, kw_only=True)(cls)
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(init=False, repr=False, eq=False, kw_only=True)(cls)
+        cls._names = {each.name for each in fields(cls)}
+        cls._defaults = _defaults_of(cls)
+
+    def __init__(self, /, **given: Any) -> None:
+        values = self._defaults | given if self._defaults else given
+        if values.keys() != self._names:
+            problems = [f"unknown field {name!r}" for name in values if name not in self._names]
+            problems += [f"missing field {name!r}" for name in sorted(self._names - {*values})]
+            raise TypeError(f"{type(self).__name__}: {', '.join(problems)}")
+        object.__setattr__(self, "__dict__", values)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """A subclass may check its fields here."""
+
+    def __setattr__(self, name: str, _value: object = None) -> NoReturn:
+        raise FrozenInstanceError(f"cannot change {name!r}: use update() or replace()")
+
+    __delattr__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _compared(other) == _compared(self)
+
+    def __hash__(self) -> int:
+        return hash(_compared(self))
+
+    def __repr__(self) -> str:
+        shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
+        return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+def _defaults_of(kind: type[Record]) -> dict[str, Any]:
+    """Nothing in a record ever changes, so all can share what a `default_factory` makes."""
+    defaults = {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(kind)
+    }
+    return {name: value for name, value in defaults.items() if value is not MISSING}
+
+
+def _compared(record: Any) -> tuple[object, ...]:
+    return tuple(getattr(record, each.name) for each in fields(record) if each.compare)
 
 
 def id_field(record: Record) -> str:

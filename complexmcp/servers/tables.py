@@ -53,22 +53,27 @@ def table(
     return lambda build: Table(build, prefix, size, per, contested)
 
 
-class SeededRows(Generic[R]):
-    """One table as a seed made it, before any write."""
+class _Ids:
+    """The ids that one seed gives to one table's rows."""
 
-    def __init__(self, source: Table[R], seeded: Seeded) -> None:
+    __slots__ = ("_indexes", "_keys", "_mask", "_scale", "_shift", "_table")
+
+    def __init__(self, source: Table[Any], seed: int) -> None:
         self._table = source
-        self._seeded = seeded
-        self._built: dict[int, R | None] = {}
+        self._keys: dict[int, str] = {}
         self._indexes: dict[str, int] = {}
-        luck = Luck(seeded.seed, "ids", source.name)
-        self._scale, self._shift, self._mask = (luck.between(1, _PRIME - 1) for _ in range(3))
+        luck = Luck(seed, "ids", source.name)
+        self._scale = 1 + luck.below(_PRIME - 1)
+        self._shift = 1 + luck.below(_PRIME - 1)
+        self._mask = 1 + luck.below(_PRIME - 1)
 
-    def id_at(self, index: int) -> str:
-        number = (pow(index * self._scale + self._shift, 3, _PRIME) + self._mask) % _PRIME
-        key = f"{self._table.prefix}-{number:06}"
-        self._indexes[key] = index
-        return key
+    def at(self, index: int) -> str:
+        if index not in self._keys:
+            root = index * self._scale + self._shift
+            number = (root * root * root + self._mask) % _PRIME
+            self._keys[index] = key = f"{self._table.prefix}-{str(number).zfill(6)}"
+            self._indexes[key] = index
+        return self._keys[index]
 
     def index_of(self, key: str) -> int | None:
         if self._indexes.get(key, self._table.size) < self._table.size:
@@ -78,14 +83,35 @@ class SeededRows(Generic[R]):
             return None
         root = pow(int(digits) - self._mask, _CUBE_ROOT, _PRIME)
         index = (root - self._shift) * pow(self._scale, -1, _PRIME) % _PRIME
-        return index if index < self._table.size and self.id_at(index) == key else None
+        return index if index < self._table.size and self.at(index) == key else None
+
+
+class SeededRows(Generic[R]):
+    """One table as a seed made it, before any write.
+
+    It is a view that `Seeded` does not keep, so that no cycle delays the freeing of a seed.
+    """
+
+    __slots__ = ("_built", "_ids", "_seeded", "_table")
+
+    def __init__(self, source: Table[R], seeded: Seeded, ids: _Ids, built: dict[int, R | None]):
+        self._table = source
+        self._seeded = seeded
+        self._ids = ids
+        self._built = built
+
+    def id_at(self, index: int) -> str:
+        return self._ids.at(index)
+
+    def index_of(self, key: str) -> int | None:
+        return self._ids.index_of(key)
 
     def at(self, index: int) -> R | None:
         if index not in self._built:
-            row = Row(self._seeded, self._table, index, self.id_at(index))
-            parent = self._table.parent
-            orphan = parent and self._seeded[parent].at(index // self._table.per_parent) is None
-            self._built[index] = None if orphan else self._table.build(row)
+            source, seeded = self._table, self._seeded
+            if source.parent and seeded[source.parent].at(index // source.per_parent) is None:
+                return None
+            self._built[index] = source.build(Row(seeded, source, index, self._ids.at(index)))
         return self._built[index]
 
 
@@ -103,13 +129,15 @@ class Seeded:
         self.pools = pools_for(locale)
         self._twins: dict[str, Seeded] = {}
         self.today = date(2026, 2, 2) + timedelta(days=Luck(seed, "today").below(300))
-        self._tables: dict[Table[Any], SeededRows[Any]] = {}
+        self._ids: dict[Table[Any], _Ids] = {}
+        self._built: dict[Table[Any], dict[int, Any]] = {}
         self._derived: dict[Callable[[Seeded], Any], Any] = {}
 
     def __getitem__(self, source: Table[R]) -> SeededRows[R]:
-        if source not in self._tables:
-            self._tables[source] = SeededRows(source, self)
-        return self._tables[source]
+        if source not in self._ids:
+            self._built.setdefault(source, {})
+            self._ids[source] = _Ids(source, self.seed)
+        return SeededRows(source, self, self._ids[source], self._built[source])
 
     def luck(self, *purpose: object) -> Luck:
         """Draws for something that is not a row, such as a business rule."""
@@ -134,7 +162,7 @@ class Row(Luck):
     __slots__ = ("_table", "id", "index", "seeded")
 
     def __init__(self, seeded: Seeded, source: Table[Any], index: int, key: str) -> None:
-        super().__init__(seeded.key, source.name, index)
+        Luck.__init__(self, seeded.key, source.name, index)
         self.seeded = seeded
         self._table = source
         self.index = index
@@ -155,9 +183,9 @@ class Row(Luck):
 
     def other(self, source: Table[R], index: int | None = None) -> R:
         """A seeded row of another table, by index or by luck. After a gap, the next row."""
-        start = self.below(source.size) if index is None else index
+        rows, start = self.seeded[source], self.below(source.size) if index is None else index
         for step in range(source.size):
-            if found := self.seeded[source].at((start + step) % source.size):
+            if found := rows.at((start + step) % source.size):
                 return found
         raise LookupError(f"{source.name} has no rows")
 
@@ -171,7 +199,7 @@ class Row(Luck):
         return choices[(start + self.index * stride) % len(choices)]
 
     def days_ago(self, fewest: int, most: int) -> date:
-        return self.seeded.today - timedelta(days=self.between(fewest, most))
+        return self.seeded.today - timedelta(self.between(fewest, most))
 
 
 @lru_cache(maxsize=256)

@@ -17,9 +17,20 @@ from complexmcp.trace import Change
 R = TypeVar("R", bound=Record)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
+class _Overlay(Generic[R]):
+    """What one world has written over one table."""
+
+    table: Table[R]
+    name: str
+    written: dict[str, R | None]
+    created: dict[tuple[str | int, ...], list[str]]
+    """The ids given out for each identity."""
+
+
+@dataclass(slots=True)
 class _Write:
-    rows: Rows[Any]
+    rows: _Overlay[Any]
     key: str
     before: Record | None
     after: Record | None
@@ -51,13 +62,14 @@ class World:
         self.known_reads: KnownReads = {}
         self.reads: set[tuple[str, str | None]] | None = None
         """If not None, collects the (table, id) of each read. A scan has None for the id."""
-        self._rows: dict[Table[Any], Rows[Any]] = {}
+        self._overlays: dict[Table[Any], _Overlay[Any]] = {}
         self._twins: dict[str, World] = {}
 
     def __getitem__(self, source: Table[R]) -> Rows[R]:
-        if source not in self._rows:
-            self._rows[source] = Rows(source, self)
-        return self._rows[source]
+        if source not in self._overlays:
+            name = f"{self.seeded.realm}:{source.name}" if self.seeded.realm else source.name
+            self._overlays[source] = _Overlay(source, name, {}, {})
+        return Rows(self._overlays[source], self)
 
     def twin(self, realm: str) -> World:
         """The world that near-twins answer from: the same ids, with other data."""
@@ -69,6 +81,8 @@ class World:
 
     def changes_since(self, mark: int) -> tuple[Change, ...]:
         """The writes made since the journal was `mark` long, as grading sees them."""
+        if len(self.journal) == mark:
+            return ()
         return tuple(
             Change(each.rows.name, each.key, graded_fields(each.before), graded_fields(each.after))
             for each in self.journal[mark:]
@@ -84,16 +98,23 @@ class World:
 
 
 class Rows(Generic[R]):
-    """A table as it stands in one world. Iterating gives seeded rows first, then created ones."""
+    """A table as it stands in one world. Iterating gives seeded rows first, then created ones.
 
-    def __init__(self, source: Table[R], world: World) -> None:
-        self.table = source
-        realm = world.seeded.realm
-        self.name = f"{realm}:{source.name}" if realm else source.name
-        self.written: dict[str, R | None] = {}
-        self._created: dict[tuple[str | int, ...], list[str]] = {}
-        self._seeded = world.seeded[source]
+    It is a view that the world does not keep, so that no cycle delays the freeing of a world.
+    """
+
+    __slots__ = ("_overlay", "_seeded", "_world", "table", "written")
+
+    def __init__(self, overlay: _Overlay[R], world: World) -> None:
+        self.table = overlay.table
+        self.written = overlay.written
+        self._overlay = overlay
+        self._seeded = world.seeded[overlay.table]
         self._world = world
+
+    @property
+    def name(self) -> str:
+        return self._overlay.name
 
     def find(self, key: str) -> R | None:
         self._note_read(key)
@@ -117,8 +138,9 @@ class Rows(Generic[R]):
         parent = self.table.parent
         if parent is None:
             raise TypeError(f"{self.table.name} was declared without per=")
-        link = id_field(self._world[parent].get(parent_id))
-        index, each = self._world.seeded[parent].index_of(parent_id), self.table.per_parent
+        parents = self._world[parent]
+        link = id_field(parents.get(parent_id))
+        index, each = parents._seeded.index_of(parent_id), self.table.per_parent
         block = range(0) if index is None else range(index * each, (index + 1) * each)
         return [row for row in self._scan(block) if getattr(row, link) == parent_id]
 
@@ -128,7 +150,7 @@ class Rows(Generic[R]):
         The id follows from the seed and `identity`, the request's identifying fields, so it is the
         same in whatever order an agent works. It has a digit more than any seeded id.
         """
-        keys = self._created.setdefault(identity, [])
+        keys = self._overlay.created.setdefault(identity, [])
         while keys and keys[-1] not in self.written:
             keys.pop()  # That one was undone.
         while not keys or keys[-1] in self.written:
@@ -162,10 +184,12 @@ class Rows(Generic[R]):
             if row:
                 yield row
         # By id, so that the reply does not depend on the order of the writes.
-        yield from filter(None, map(written.get, sorted(written)))
+        if written:
+            yield from filter(None, map(written.get, sorted(written)))
 
     def _write(self, key: str, before: R | None, after: R | None) -> None:
-        self._world.journal.append(_Write(self, key, before, after, key not in self.written))
+        first = key not in self.written
+        self._world.journal.append(_Write(self._overlay, key, before, after, first))
         self._world.written_tables.add(self.name)
         self.written[key] = after
 

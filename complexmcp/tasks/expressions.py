@@ -7,7 +7,8 @@ other replies. The first gives the golden path and its edges; the second is how 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
@@ -17,14 +18,18 @@ from complexmcp.values import Json, Leaf, leaves
 Replies: TypeAlias = Mapping[str, Json]
 """Replies by step id."""
 
+_value = attrgetter("value")
+
 
 class Expression:
     """A function of other expressions."""
 
+    __slots__ = ("_function", "inputs", "value")
+
     def __init__(self, function: Callable[..., Json], *inputs: Expression) -> None:
         self._function = function
         self.inputs = inputs
-        self.value: Json = function(*[each.value for each in inputs])
+        self.value: Json = function(*map(_value, inputs))
 
     def evaluate(self, replies: Replies) -> Json:
         inputs = self.inputs
@@ -34,15 +39,16 @@ class Expression:
             self._function(*[each.evaluate(replies) for each in inputs]) if inputs else self.value
         )
 
-    def sources(self) -> Iterator[Ref]:
+    def sources(self) -> Sequence[Ref]:
         """The parts of replies that it is made from."""
-        for each in self.inputs:
-            yield from each.sources()
+        return [ref for each in self.inputs for ref in each.sources()]
 
-    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
+    def carried(self, step: str) -> list[tuple[Leaf, bool]]:
         """What of its value is owed to that step, and whether each piece stands inside text."""
-        if any(source.step == step for source in self.sources()):
-            yield from ((leaf, False) for leaf in leaves(self.value))
+        for source in self.sources():
+            if source.step == step:
+                return [(leaf, False) for leaf in leaves(self.value)]
+        return []
 
     def texts(self) -> Iterator[Text]:
         for each in self.inputs:
@@ -55,30 +61,44 @@ class Expression:
         raise TypeError("to put a reply into text, use prose() or template()")
 
 
+class _Constant(Expression):
+    __slots__ = ()
+
+    def __init__(self, value: Json) -> None:
+        self.inputs = ()
+        self.value = value
+
+    def evaluate(self, replies: Replies) -> Json:
+        return self.value
+
+    def sources(self) -> Sequence[Ref]:
+        return ()
+
+
 class Ref(Expression):
     """A step's reply, or a part of it."""
 
+    __slots__ = ("_selectors", "in_text", "step")
+
     def __init__(self, step: str, function: Callable[..., Json], *inputs: Expression) -> None:
-        super().__init__(function, *inputs)
+        Expression.__init__(self, function, *inputs)
         self.step = step
         self.in_text = False
+        self._selectors: tuple[Ref, ...] = ()
+        """What `where` matched on, on the way to this part."""
+        if inputs and isinstance(whole := inputs[0], Ref):
+            self._selectors = whole._selectors
+        for each in inputs[:0:-1]:
+            self._selectors = (*each.sources(), *self._selectors)
 
     def evaluate(self, replies: Replies) -> Json:
         return Expression.evaluate(self, replies) if self.inputs else replies[self.step]
 
-    def sources(self) -> Iterator[Ref]:
-        yield self
-        yield from self._selectors()
-
-    def _selectors(self) -> Iterator[Ref]:
-        """What `where` matched on, on the way to this part."""
-        for each in self.inputs[1:]:
-            yield from each.sources()
-        if self.inputs and isinstance(whole := self.inputs[0], Ref):
-            yield from whole._selectors()
+    def sources(self) -> Sequence[Ref]:
+        return self, *self._selectors
 
     def __getitem__(self, key: str | int) -> Ref:
-        return Ref(self.step, lambda whole: whole[key], self)
+        return Ref(self.step, itemgetter(key), self)
 
     def __iter__(self) -> Iterator[Ref]:
         """The items of a list, to fan out over."""
@@ -94,11 +114,7 @@ class Ref(Expression):
 
     def having(self, **fields: Any) -> Ref:
         """The items of a list that have these values."""
-
-        def matching(items: list[Json], wanted: dict[str, Json]) -> list[Json]:
-            return [item for item in items if all(item[key] == wanted[key] for key in wanted)]
-
-        return Ref(self.step, matching, self, lift(fields))
+        return Ref(self.step, _matching, self, lift(fields))
 
     def where(self, **fields: Any) -> Ref:
         """The one item of a list that has these values."""
@@ -118,6 +134,12 @@ class Ref(Expression):
         return found
 
 
+def _matching(items: list[Json], wanted: dict[str, Json]) -> list[Json]:
+    for key, value in wanted.items():
+        items = [item for item in items if item[key] == value]
+    return items
+
+
 def _only(items: list[Json]) -> Json:
     if len(items) != 1:
         raise LookupError(f"{len(items)} items match, so the task would not have one meaning")
@@ -132,9 +154,10 @@ def _extreme(choose: Callable[..., Json], items: list[Json], field: str) -> Json
 class _Group(Expression):
     """A list or dict with expressions in it."""
 
-    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
-        for each in self.inputs:
-            yield from each.carried(step)
+    __slots__ = ()
+
+    def carried(self, step: str) -> list[tuple[Leaf, bool]]:
+        return [piece for each in self.inputs for piece in each.carried(step)]
 
 
 class Text(Expression):
@@ -148,8 +171,8 @@ class Text(Expression):
         self.free = free
         self.facts = tuple(leaves([each.value for each in self.inputs]))
 
-    def carried(self, step: str) -> Iterator[tuple[Leaf, bool]]:
-        return ((leaf, True) for each in self.inputs for leaf, _ in each.carried(step))
+    def carried(self, step: str) -> list[tuple[Leaf, bool]]:
+        return [(leaf, True) for each in self.inputs for leaf, _ in each.carried(step)]
 
     def texts(self) -> Iterator[Text]:
         yield self
@@ -163,14 +186,15 @@ def lift(value: Any) -> Expression:
     """Any argument of a recipe as an expression."""
     if isinstance(value, Expression):
         return value
-    if isinstance(value, list | tuple):
+    if type(value) is str:
+        return _Constant(value)
+    if isinstance(value, (list, tuple)):
         return _Group(lambda *items: list(items), *map(lift, value))
     if isinstance(value, dict):
         return _Group(
             lambda *items: dict(zip(value, items, strict=True)), *map(lift, value.values())
         )
-    constant = value if type(value) is str else to_jsonable_python(value)
-    return Expression(lambda: constant)
+    return _Constant(to_jsonable_python(value))
 
 
 def derive(function: Callable[..., Any], *inputs: Any) -> Expression:

@@ -1,13 +1,12 @@
 """Recipes: functions that solve a task on a fresh world, while a `Plan` records what they do."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, TypeVar
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from complexmcp.errors import ScenarioError
 from complexmcp.servers.records import Record
@@ -64,17 +63,19 @@ class Plan:
         """Make a golden call. An optional argument that is left out is left to the agent."""
         tool = self._toolbox.get(tool_name)
         lifted = {name: lift(argument) for name, argument in arguments.items()}
-        validated = tool.validate(canonical({name: each.value for name, each in lifted.items()}))
+        arguments_json = canonical({name: each.value for name, each in lifted.items()})
+        validated = tool.validate(arguments_json)
         mark = len(self.world.journal)
         reads: set[tuple[str, str | None]] = set()
         self.world.reads = reads
         reply_json = tool.run(self.world, validated)
         self.world.reads = None
         step, changes = f"s{len(self._calls) + 1}", self.world.changes_since(mark)
-        reply = Ref(step, lambda: json.loads(reply_json))
+        reply = Ref(step, lambda: from_json(reply_json))
         sources = [ref for each in lifted.values() for ref in each.sources()]
+        request = lifted, arguments_json, sources, validated
         outcome, context = (reply_json, reply, changes, reads), (self._conditions, self._follows)
-        self._calls.append(Recording(step, tool, lifted, sources, validated, *outcome, *context))
+        self._calls.append(Recording(step, tool, *request, *outcome, *context))
         self._used += sources
         return reply
 
@@ -112,7 +113,8 @@ class Plan:
         self._forbidden_by = rule_id.value
 
     def _finish(self, request: str) -> Task:
-        if not list(lift(self._answer).sources()):
+        answer = lift(self._answer)
+        if not answer.sources():
             raise LookupError("no field of the answer comes from a reply")
         uses: dict[str, list[Ref]] = {call.id: [] for call in self._calls}
         for ref in self._used:
@@ -134,7 +136,7 @@ class Plan:
             forbidden_by=self._forbidden_by,
             known_reads=find_known_reads(self._calls, steps),
             stakes=find_stakes(self._calls, steps, self.world),
-            script=Script({c.id: lift(c.arguments) for c in self._calls}, lift(self._answer)),
+            script=Script({c.id: lift(c.arguments) for c in self._calls}, answer),
         )
 
     def _step(self, call: Recording, uses: list[Ref]) -> Step:
@@ -144,12 +146,12 @@ class Plan:
         if not tool.traits.writes and not uses:
             raise LookupError(f"nothing uses the reply of {tool.name}")
         request = to_jsonable_python({name: call.validated[name] for name in call.arguments})
-        in_reply = set(leaves(call.reply.value))
+        in_reply = leaves(call.reply.value)
         required = leaves([value for name, value in request.items() if tool.parameters[name]])
         return Step(
             id=call.id,
             tool=tool.name,
-            arguments_json=canonical({name: each.value for name, each in call.arguments.items()}),
+            arguments_json=call.arguments_json,
             request=request,
             traits=tool.traits,
             reply_json=call.reply_json,

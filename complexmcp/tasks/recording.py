@@ -8,11 +8,12 @@ from complexmcp.tasks.expressions import Expression, Ref
 from complexmcp.trace import Change
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recording:
     id: str
     tool: Tool
     arguments: dict[str, Expression]
+    arguments_json: str
     sources: list[Ref]
     """The parts of earlier replies that its arguments are made from."""
     validated: dict[str, Any]

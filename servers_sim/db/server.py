@@ -98,7 +98,7 @@ class ColumnProfile(Record):
 @table("SQY", size=len(_LIBRARY))
 def saved_queries(row: Row) -> SavedQuery:
     title, query, parameter = _LIBRARY[row.index]
-    author_id = someone_in("finance", row).employee_id
+    author_id = someone_in("finance", row)
     return SavedQuery(
         saved_query_id=row.id, title=title, author_id=author_id, query=query, parameter=parameter
     )

@@ -74,7 +74,7 @@ def folders(row: Row) -> Folder:
         folder_id=row.id,
         name=f"{team.title()} {'plans' if confidential else 'reports'}",
         team=team,
-        owner_id=someone_in(team, row).employee_id,
+        owner_id=someone_in(team, row),
         confidential=confidential,
     )
 
@@ -83,7 +83,7 @@ def folders(row: Row) -> Folder:
 def documents(row: Row) -> Document:
     folder = row.parent(folders)
     title = f"{row.distinct(row.pools.companies)} {_GENRES[row.position]}"
-    owner_id, colleague_id = (someone_in(folder.team, row).employee_id for _ in range(2))
+    owner_id, colleague_id = (someone_in(folder.team, row) for _ in range(2))
     alone = owner_id == colleague_id
     statuses: tuple[DocumentStatus, ...] = ("draft", "in_review", "approved", "published")
     status: DocumentStatus = "draft" if alone else row.pick(statuses)

@@ -109,7 +109,7 @@ def repositories(row: Row) -> Repository:
         repository_id=row.id,
         project_id=project.project_id,
         name=f"{project.name.lower()}-{row.pick(('app', 'core', 'platform', 'service', 'web'))}",
-        maintainer_id=someone_in("engineering", row).employee_id,
+        maintainer_id=someone_in("engineering", row),
     )
 
 
@@ -130,7 +130,7 @@ def commits(row: Row) -> Commit:
     return Commit(
         commit_id=row.id,
         branch_id=branch.branch_id,
-        author_id=someone_in("engineering", row).employee_id,
+        author_id=someone_in("engineering", row),
         message=row.pick(row.pools.sentences),
         committed_on=branch.created_on,
     )
@@ -172,7 +172,7 @@ def code_reviews(row: Row) -> CodeReview | None:
     taken = [pull.author_id]
     if row.position:
         taken.append(row.other(code_reviews, row.index - 1).reviewer_id)
-    while (reviewer_id := someone_in("engineering", row).employee_id) in taken:
+    while (reviewer_id := someone_in("engineering", row)) in taken:
         continue
     objects = pull.status == "open" and not nearly_ready and row.chance(0.4)
     return CodeReview(

@@ -57,7 +57,7 @@ def depots(row: Row) -> Depot:
         depot_id=row.id,
         name=f"{row.distinct(('Anchor', 'Beacon', 'Compass', 'Keystone', 'Meridian'))} depot",
         place_id=row.other(places, row.index).place_id,
-        manager_id=someone_in("operations", row).employee_id,
+        manager_id=someone_in("operations", row),
     )
 
 

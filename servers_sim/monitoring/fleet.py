@@ -27,6 +27,6 @@ def services(row: Row) -> Service:
     return Service(
         service_id=row.id,
         name=row.distinct(_NAMES),
-        owner_id=someone_in("engineering", row).employee_id,
+        owner_id=someone_in("engineering", row),
         depends_on=tuple(sorted(row.other_id(services, index) for index in needed)),
     )

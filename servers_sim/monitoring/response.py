@@ -89,7 +89,7 @@ def incidents(row: Row) -> Incident:
         title=f"{row.pick(_SYMPTOMS)} {service.name}",
         severity=row.pick(("minor", "minor", "major", "critical")),
         status="closed" if row.position else row.pick(statuses),
-        commander_id=someone_in("engineering", row).employee_id,
+        commander_id=someone_in("engineering", row),
         opened_on=row.days_ago(1 + 20 * row.position, 3 + 30 * row.position),
     )
 

@@ -85,7 +85,7 @@ def alerts(row: Row) -> Alert:
         peak=row.amount(1.1 * threshold, 1.4 * threshold),
         age_minutes=age,
         status=status,
-        assignee_id=None if status == "firing" else someone_in("engineering", row).employee_id,
+        assignee_id=None if status == "firing" else someone_in("engineering", row),
     )
 
 

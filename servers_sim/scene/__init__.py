@@ -95,7 +95,7 @@ def scenes(row: Row) -> Scene:
         scene_id=row.id,
         name=f"{product.name} {row.pick(('hero shot', 'packshot', 'showroom'))}",
         product_id=product.product_id,
-        artist_id=someone_in("marketing", row).employee_id,
+        artist_id=someone_in("marketing", row),
         face_budget=100 * row.between(42, 60),
     )
 

@@ -43,7 +43,7 @@ def workbooks(row: Row) -> Workbook:
     return Workbook(
         workbook_id=row.id,
         title=f"{team.capitalize()} purchase plan",
-        owner_id=someone_in(team, row).employee_id,
+        owner_id=someone_in(team, row),
         protected_ranges=("A1:D1", "D2:D5"),
     )
 

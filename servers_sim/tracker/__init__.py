@@ -91,8 +91,8 @@ def within(day: date | None, first: date | None, last: date | None) -> bool:
 
 @table("PRJ", size=6)
 def projects(row: Row) -> Project:
-    lead = someone_in("engineering", row)
-    return Project(project_id=row.id, name=row.distinct(_CODE_NAMES), lead_id=lead.employee_id)
+    lead_id = someone_in("engineering", row)
+    return Project(project_id=row.id, name=row.distinct(_CODE_NAMES), lead_id=lead_id)
 
 
 @table("SPR", size=3, per=projects)
@@ -128,7 +128,7 @@ def issues(row: Row) -> Issue:
         description=row.pick(row.pools.sentences),
         created_on=row.days_ago(40, 90),
         status=status,
-        assignee_id=None if status == "open" else someone_in("engineering", row).employee_id,
+        assignee_id=None if status == "open" else someone_in("engineering", row),
         labels=tuple(sorted(row.sample(get_args(Label), row.between(1, 2)))),
         story_points=row.pick((1, 2, 3, 5, 8)),
         sprint_id=None if status == "open" else sprint_id,
@@ -144,7 +144,7 @@ def issue_comments(row: Row) -> IssueComment | None:
     return IssueComment(
         issue_comment_id=row.id,
         issue_id=row.other_id(issues, row.index),
-        author_id=someone_in("engineering", row).employee_id,
+        author_id=someone_in("engineering", row),
         text=row.pick(row.pools.sentences),
         posted_on=row.days_ago(1, 39),
     )

@@ -1,6 +1,6 @@
 """A plan that can take steps back, and that refuses any which would spoil a generated task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -79,20 +79,21 @@ class Draft(Plan):
     def mark(self, *others: Any) -> Mark:
         """A point to roll back to, for the draft and for any other lists and dicts."""
         growing: tuple[Any, ...] = (
-            *(self._calls, self._fields, self._offered, self._answer, self._used, self.stated),
-            *(self._replies, self._records, self._ancestors, self._listed, *others),
-            self.world.answered,
-        )
+            self._calls, self._fields, self._offered, self._answer, self._used, self.stated,
+            self._replies, self._records, self._ancestors, self._listed, self.world.answered,
+            *others,
+        )  # fmt: skip
         lengths, writes = tuple(map(len, growing)), len(self.world.journal)
         now_s = self.world.time.now_s
         return Mark(growing, lengths, writes, now_s, self.strands, self._conditions, self._follows)
 
     def roll_back(self, mark: Mark) -> None:
         for each, length in zip(mark.growing, mark.lengths, strict=True):
-            if isinstance(each, list):
-                del each[length:]
             while len(each) > length:
-                each.popitem()
+                if isinstance(each, list):
+                    del each[length:]
+                else:
+                    each.popitem()
         self.world.undo_since(mark.writes)
         self.world.time.now_s, self.world.reads = mark.now_s, None
         self.strands, self._conditions, self._follows = mark.strands, mark.conditions, mark.follows
@@ -265,9 +266,9 @@ def _identity(tool_name: str, arguments: Mapping[str, Json]) -> tuple[str, str]:
     return tool_name, repr(sorted(arguments.items()))
 
 
-def _records_in(reply: Json) -> Iterator[dict[str, Json]]:
-    if isinstance(reply, dict):
-        yield from (each for each in reply.get("items", [reply]) if isinstance(each, dict))
+def _records_in(reply: Json) -> list[dict[str, Json]]:
+    items = reply.get("items", [reply]) if isinstance(reply, dict) else []
+    return [each for each in items if isinstance(each, dict)]
 
 
 def _is_unguessable(field: AnswerField) -> bool:

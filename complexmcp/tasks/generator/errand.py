@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 from complexmcp.servers.records import id_field, id_of
@@ -169,13 +170,13 @@ class Errand:
         def key_of(row: Any) -> Any:
             return getattr(row, thing.key) if thing.key else id_of(row)
 
-        def is_new(row: Any) -> bool:
-            return key_of(row) not in self.story.met and key_of(row) not in self.draft.found
+        def is_new(key: Leaf) -> bool:
+            return key not in self.story.met and key not in self.draft.found
 
-        row = self.draft.pick(thing.table, lambda row: where(row) and is_new(row))
+        row = self.draft.pick(thing.table, lambda row: where(row) and is_new(key_of(row)))
         self.kinds.append(thing)
-        self.story.met[key_of(row)] = None
-        return row, key_of(row)
+        self.story.met[key := key_of(row)] = None
+        return row, key
 
     # Hops
 
@@ -355,10 +356,12 @@ class Errand:
     # What all three share
 
     def _subject(self, thing: Thing, key: Expression, row: Any, words: str) -> Subject:
+        draft = self.draft
+
         def look_up(tool: str, given: Mapping[str, Any]) -> Ref:
             is_read = tool == thing.read and not given
-            held = self.draft.record_of(key, row.__dataclass_fields__) if is_read else None
-            return self.draft.look_up(tool, key, given) if held is None else held
+            held = draft.record_of(key, row.__dataclass_fields__) if is_read else None
+            return draft.look_up(tool, key, given) if held is None else held
 
         return Subject(thing, key, row, words, look_up, is_brief=not isinstance(key, Ref))
 
@@ -388,6 +391,7 @@ class Errand:
         return f"below {bound}", number.value < bound
 
 
+@cache
 def _field_name(thing: Thing, label: str) -> str:
     """Such as `order_total`, and `ticket_subject_line` for a support ticket."""
     words = re.findall(r"\w+", f"{thing.noun.split()[-1]} {label}".lower().replace("'s", ""))

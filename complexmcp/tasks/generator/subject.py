@@ -8,7 +8,7 @@ from complexmcp.tasks.expressions import Expression, Ref
 from complexmcp.tasks.generator.phrasebook import Thing
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Subject:
     """In an f-string it gives its words, such as "order ORD-123456" or "that order"."""
 
