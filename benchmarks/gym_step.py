@@ -5,7 +5,7 @@ from statistics import median
 from time import process_time
 
 import complexmcp as cm
-from complexmcp.training.gym_env import GymEnv
+from complexmcp.training import GymEnv
 
 EPISODES = 170
 

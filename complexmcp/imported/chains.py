@@ -27,7 +27,7 @@ class ChainVerifier:
         if lacking := [name for name in names if name not in self._operators]:
             raise Misconfigured(
                 f"{task.id} needs operators that are not registered: {', '.join(lacking)}; "
-                "add each with complexmcp.imported.operators.operator"
+                "add each with complexmcp.imported.operator"
             )
         self._evaluators = written.evaluators
         self._cleaner = Cleaner(written.cleanups)

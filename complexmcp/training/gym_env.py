@@ -32,7 +32,7 @@ _ACTIONS = (
 
 
 class GymEnv(gymnasium.Env[str, str]):
-    """An episode's rewards add up to its score, whichever `reward` is chosen.
+    """A scenario as a Gymnasium environment. An episode's rewards add up to its score.
 
     Args:
         scenario: A bundled name, a path, a dict or a `Scenario`.

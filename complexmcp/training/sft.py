@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from complexmcp.episode.episode import Episode
 from complexmcp.errors import ScenarioError
@@ -13,6 +12,7 @@ from complexmcp.llm.shelves import SEARCH
 from complexmcp.llm.specs import Spec
 from complexmcp.registry.specs import spec_of
 from complexmcp.registry.wait_tool import WAIT_TOOL
+from complexmcp.reports.whole_file import draft_of
 from complexmcp.store.database import Store
 from complexmcp.trace import Message
 from complexmcp.training.selection import Selection
@@ -102,16 +102,10 @@ def _why_none(left_out: Counter[str]) -> str:
 
 def _write(path: Path, records: Iterable[Json]) -> int:
     written = 0
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-            with (draft := Path(folder, "draft")).open("w", encoding="ascii", newline="") as file:
-                for record in records:
-                    file.write(f"{_strict_json(record)}\n")
-                    written += 1
-            draft.replace(path)
-    except OSError as error:
-        raise ScenarioError(f"{path}: cannot be written: {error.strerror or error}") from None
+    with draft_of(path) as draft, draft.open("w", encoding="ascii", newline="") as file:
+        for record in records:
+            file.write(f"{_strict_json(record)}\n")
+            written += 1
     return written
 
 

@@ -19,6 +19,7 @@ SEEDS: dict[Split, range] = {
 
 
 def split_of(seed: int) -> Split:
+    """Whether a seed is for `train` or for `test`."""
     return "train" if seed >= FIRST_TRAIN_SEED else "test"
 
 

@@ -18,7 +18,10 @@ INSTRUCTIONS = "Do the task with the listed tools, through call_tool. Then call 
 
 
 class TrlEnv:
-    """TRL offers the model each public method but `reset`, so add none that is not a tool."""
+    """A scenario as an environment for TRL's `GRPOTrainer`.
+
+    TRL offers the model each public method but `reset`, so add none that is not a tool.
+    """
 
     rollout: Rollout
     """From the first `reset`. A reward function gets the episode from its `finish()`."""

@@ -1,0 +1,155 @@
+"""Write docs/api.md from the public modules' `__all__`, their docstrings and the command line."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+import complexmcp as cm
+from complexmcp import authoring
+from complexmcp.cli import app
+from complexmcp.scoring.review import Review
+from complexmcp.tasks.task import Step
+from complexmcp.trace import Call
+
+TARGET = Path(__file__).parent.parent / "docs" / "api.md"
+
+MODULES = {
+    "complexmcp": "Imported as `cm` in this manual.",
+    "complexmcp.authoring": "[The reference](authoring.md#reference) has their public members.",
+    "complexmcp.llm": "See [agents](llm-agents.md), [models](models.md) and [schemas](schemas.md).",
+    "complexmcp.testing": "See [property tests](debugging.md#property-tests).",
+    "complexmcp.training": "See [environments](training.md) and [fine-tuning](fine-tuning.md).",
+    "complexmcp.imported": "See [other benchmarks](benchmarks.md).",
+}
+
+OPEN = (
+    cm.Episode,
+    cm.Results,
+    cm.AgentUnderTest,
+    cm.DynamicToolRegistry,
+    cm.ToolSpec,
+    cm.ToolResult,
+    cm.TaskSolution,
+)
+"""Every member of these that has no underscore is public."""
+
+SHARED_WITH_THE_ENGINE = {
+    cm.Task: "name description tier golden_path graph expected_answer forbidden_by",
+    Step: "id tool arguments",
+    Call: "tool arguments started_s ended_s outcome is_error status text retry_after_s "
+    "fault fault_hit",
+    Review: "task events calls end success verdicts incidents violated_edges",
+}
+"""Of these, only the members named are."""
+
+CONSTRUCTED = ("Ended", "GymEnv", "Lifecycle", "Reply", "TaskSolution", "ToolError", "TrlEnv")
+"""The classes whose constructors take arguments from users."""
+
+INTRO = """\
+# API reference
+
+This page lists all that is public. **Everything else is private**, underscore or not, and may
+change in any release: other modules, other members, and the constructors of `Episode`,
+`Results` and `Task`. [Scenario keys](scenarios.md), [metrics](metrics.md) and
+[the store](store.md) have pages of their own. `help()` gives a function's types and details.
+
+`python scripts/write_api_page.py` writes this page."""
+
+MEMBERS = """\
+## Members
+
+A `Step` comes from `task.golden_path`, a `Call` from `episode.calls`, and a `Review` from
+`episode.review` or as a metric's argument. Also public are the members that the manual gives for
+[turns, messages and usage](llm-agents.md#what-an-episode-records), for
+[blocking tools](frameworks.md#synchronous-frameworks) and for [environments](training.md)."""
+
+COMMANDS = """\
+## Commands
+
+`complexmcp COMMAND --help` explains each option."""
+
+
+class _Elided:
+    def __repr__(self) -> str:
+        return "..."
+
+
+def parameters(function: object) -> str:
+    """As a call spells them: with defaults, but with no types and no `self`."""
+
+    def bare(each: inspect.Parameter) -> inspect.Parameter:
+        is_plain = each.default is each.empty or not repr(each.default).startswith("<")
+        return each.replace(annotation=each.empty, default=each.default if is_plain else _Elided())
+
+    given = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([bare(each) for each in given if each.name != "self"]))
+
+
+def spelling(name: str, value: object) -> str:
+    is_called = inspect.isfunction(value) or name in CONSTRUCTED
+    return name + parameters(value) if is_called else name
+
+
+def exports(module_name: str) -> dict[str, object]:
+    module = import_module(module_name)
+    return {spelling(name, value := getattr(module, name)): value for name in module.__all__}
+
+
+def members() -> dict[str, list[str]]:
+    named = {owner: _all_members(owner) for owner in OPEN}
+    named |= {owner: names.split() for owner, names in SHARED_WITH_THE_ENGINE.items()}
+    return {
+        owner.__name__: [spelling(name, getattr(owner, name, None)) for name in names]
+        for owner, names in named.items()
+    }
+
+
+def _all_members(owner: type) -> list[str]:
+    declared = [each.name for each in fields(owner)] if is_dataclass(owner) else []
+    return sorted(name for name in {*declared, *vars(owner)} if not name.startswith("_"))
+
+
+def commands() -> dict[str, list[str]]:
+    """Each command's arguments, in capitals, and its flags."""
+    return {
+        name: [
+            "/".join(each.opts)
+            if each.opts[0].startswith("-")
+            else each.metavar or each.name.upper()
+            for each in command.params
+        ]
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+
+
+def _summary(value: object) -> str:
+    if value is authoring.Page or not (inspect.isfunction(value) or inspect.isclass(value)):
+        return "A type, for a tool's signature."
+    return " ".join((inspect.getdoc(value) or "").split("\n\n")[0].split()).replace("|", "\\|")
+
+
+def _table(*headers: str, rows: Iterator[tuple[str, str]]) -> str:
+    return "\n".join(f"| {left} | {right} |" for left, right in [headers, ("---", "---"), *rows])
+
+
+def _listed(groups: dict[str, list[str]], separator: str) -> Iterator[tuple[str, str]]:
+    for owner, names in groups.items():
+        yield f"`{owner}`", separator.join(f"`{name}`" for name in names)
+
+
+def page() -> str:
+    parts = [INTRO]
+    for module, remark in MODULES.items():
+        rows = ((f"`{name}`", _summary(value)) for name, value in exports(module).items())
+        parts += [f"## {module}", remark, _table("name", "summary", rows=rows)]
+    parts += [MEMBERS, _table("of", "members", rows=_listed(members(), ", "))]
+    parts += [COMMANDS, _table("command", "arguments and options", rows=_listed(commands(), " "))]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    TARGET.write_text(page(), encoding="utf-8")
