@@ -83,6 +83,8 @@ class Script:
 
 @dataclass(frozen=True)
 class Task:
+    """A request in plain words, with its golden path and its expected answer."""
+
     name: str
     description: str
     steps: tuple[Step, ...] = field(repr=False)
