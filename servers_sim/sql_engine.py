@@ -54,7 +54,7 @@ _READS_THE_CLOCK = re.compile("now|localtime|utc|subsec", re.IGNORECASE)
 
 _TOKEN = re.compile(
     r"""--[^\n]* | /\*.*?(?:\*/|\Z)
-    | ( '[^']*' | "[^"]*" | `[^`]*` | \[[^\]]*\] | [\w$\x80-\U0010ffff]+ | \S )""",
+    | ( '[^']*' | "[^"]*" | `[^`]*` | \[[^\]]*\] | (?:[\w$]|[^\x00-\x7f])+ | \S )""",
     re.VERBOSE | re.DOTALL,
 )
 _NOT_NAMES = {

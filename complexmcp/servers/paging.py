@@ -23,10 +23,9 @@ class Page(Record, Generic[T]):
 
 def page(items: Iterable[T], cursor: str | None, limit: int) -> Page[T]:
     """One page of `items`, for a tool that takes `cursor: Cursor = None, limit: Limit = 20`."""
-    found = re.fullmatch(r"from-([0-9]{1,9})", cursor or "from-0")
-    if not found:
+    if cursor and not re.fullmatch(r"from-[0-9]{1,9}", cursor):
         raise ToolError(400, "That cursor is not one that this list gave out.")
-    everything, start = tuple(items), int(found[1])
+    everything, start = tuple(items), int(cursor.removeprefix("from-")) if cursor else 0
     end = start + limit
     more = f"from-{end}" if end < len(everything) else None
     return Page(items=everything[start:end], total=len(everything), next_cursor=more)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
@@ -130,14 +131,16 @@ class Seeded:
         self._twins: dict[str, Seeded] = {}
         self.today = date(2026, 2, 2) + timedelta(days=Luck(seed, "today").below(300))
         self._ids: dict[Table[Any], _Ids] = {}
-        self._built: dict[Table[Any], dict[int, Any]] = {}
+        self._built: defaultdict[Table[Any], dict[int, Any]] = defaultdict(dict)
         self._derived: dict[Callable[[Seeded], Any], Any] = {}
 
     def __getitem__(self, source: Table[R]) -> SeededRows[R]:
+        return SeededRows(source, self, self._ids_of(source), self._built[source])
+
+    def _ids_of(self, source: Table[Any]) -> _Ids:
         if source not in self._ids:
-            self._built.setdefault(source, {})
             self._ids[source] = _Ids(source, self.seed)
-        return SeededRows(source, self, self._ids[source], self._built[source])
+        return self._ids[source]
 
     def luck(self, *purpose: object) -> Luck:
         """Draws for something that is not a row, such as a business rule."""
@@ -191,7 +194,7 @@ class Row(Luck):
 
     def other_id(self, source: Table[Any], index: int | None = None) -> str:
         """The id of a row of a table that has no gaps. Cheaper than `other`: nothing is built."""
-        return self.seeded[source].id_at(self.below(source.size) if index is None else index)
+        return self.seeded._ids_of(source).at(self.below(source.size) if index is None else index)
 
     def distinct(self, choices: Sequence[T]) -> T:
         """A choice that no other row gets, as long as there are as many choices as rows."""

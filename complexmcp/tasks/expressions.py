@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
@@ -17,8 +17,6 @@ from complexmcp.values import Json, Leaf, leaves
 
 Replies: TypeAlias = Mapping[str, Json]
 """Replies by step id."""
-
-_value = attrgetter("value")
 
 
 class Expression:
@@ -29,15 +27,13 @@ class Expression:
     def __init__(self, function: Callable[..., Json], *inputs: Expression) -> None:
         self._function = function
         self.inputs = inputs
-        self.value: Json = function(*map(_value, inputs))
+        self.value: Json = function(*[each.value for each in inputs])
 
     def evaluate(self, replies: Replies) -> Json:
         inputs = self.inputs
         if len(inputs) == 1:
             return self._function(inputs[0].evaluate(replies))
-        return (
-            self._function(*[each.evaluate(replies) for each in inputs]) if inputs else self.value
-        )
+        return self._function(*[each.evaluate(replies) for each in inputs])
 
     def sources(self) -> Sequence[Ref]:
         """The parts of replies that it is made from."""
@@ -50,9 +46,8 @@ class Expression:
                 return [(leaf, False) for leaf in leaves(self.value)]
         return []
 
-    def texts(self) -> Iterator[Text]:
-        for each in self.inputs:
-            yield from each.texts()
+    def texts(self) -> Sequence[Text]:
+        return [text for each in self.inputs for text in each.texts()]
 
     def __bool__(self) -> bool:
         raise TypeError("to branch on a reply, use `with plan.when(value) as actual:`")
@@ -80,25 +75,25 @@ class Ref(Expression):
 
     __slots__ = ("_selectors", "in_text", "step")
 
-    def __init__(self, step: str, function: Callable[..., Json], *inputs: Expression) -> None:
-        Expression.__init__(self, function, *inputs)
-        self.step = step
+    def __init__(
+        self, function: Callable[..., Json], whole: Ref, selector: Expression | None = None
+    ):
+        self._function = function
+        self.step: str = whole.step
         self.in_text = False
-        self._selectors: tuple[Ref, ...] = ()
+        self._selectors: tuple[Ref, ...] = whole._selectors
         """What `where` matched on, on the way to this part."""
-        if inputs and isinstance(whole := inputs[0], Ref):
-            self._selectors = whole._selectors
-        for each in inputs[:0:-1]:
-            self._selectors = (*each.sources(), *self._selectors)
-
-    def evaluate(self, replies: Replies) -> Json:
-        return Expression.evaluate(self, replies) if self.inputs else replies[self.step]
+        if selector is None:
+            self.inputs, self.value = (whole,), function(whole.value)
+        else:
+            self.inputs, self.value = (whole, selector), function(whole.value, selector.value)
+            self._selectors = (*selector.sources(), *whole._selectors)
 
     def sources(self) -> Sequence[Ref]:
         return self, *self._selectors
 
     def __getitem__(self, key: str | int) -> Ref:
-        return Ref(self.step, itemgetter(key), self)
+        return Ref(itemgetter(key), self)
 
     def __iter__(self) -> Iterator[Ref]:
         """The items of a list, to fan out over."""
@@ -106,32 +101,47 @@ class Ref(Expression):
 
     def chosen_by(self, choice: Expression) -> Ref:
         """The same value, for when only `choice` tells that this reply is the one to look in."""
-        return Ref(self.step, lambda value, _choice: value, self, choice)
+        return Ref(lambda value, _choice: value, self, choice)
 
     def each(self, field: str) -> Ref:
         """That field of every item of a list."""
-        return Ref(self.step, lambda items: [item[field] for item in items], self)
+        return Ref(lambda items: [item[field] for item in items], self)
 
     def having(self, **fields: Any) -> Ref:
         """The items of a list that have these values."""
-        return Ref(self.step, _matching, self, lift(fields))
+        return Ref(_matching, self, lift(fields))
 
     def where(self, **fields: Any) -> Ref:
         """The one item of a list that has these values."""
-        return Ref(self.step, _only, self.having(**fields))
+        return Ref(_only, self.having(**fields))
 
     def largest(self, field: str) -> Ref:
         """The one item of a list in which that field is largest."""
-        return Ref(self.step, lambda items: _extreme(max, items, field), self)
+        return Ref(lambda items: _extreme(max, items, field), self)
 
     def smallest(self, field: str) -> Ref:
-        return Ref(self.step, lambda items: _extreme(min, items, field), self)
+        return Ref(lambda items: _extreme(min, items, field), self)
 
     def extract(self, pattern: str) -> Ref:
         """The one piece of a text that matches a regular expression, or its group."""
-        found = Ref(self.step, lambda text: _only(sorted({*re.findall(pattern, text)})), self)
+        found = Ref(lambda text: _only(sorted({*re.findall(pattern, text)})), self)
         found.in_text = True
         return found
+
+
+class Reply(Ref):
+    """The whole of a step's reply."""
+
+    __slots__ = ()
+
+    def __init__(self, step: str, value: Json) -> None:
+        self.step = step
+        self.value = value
+        self.in_text = False
+        self.inputs = self._selectors = ()
+
+    def evaluate(self, replies: Replies) -> Json:
+        return replies[self.step]
 
 
 def _matching(items: list[Json], wanted: dict[str, Json]) -> list[Json]:
@@ -160,6 +170,18 @@ class _Group(Expression):
         return [piece for each in self.inputs for piece in each.carried(step)]
 
 
+class _Dict(_Group):
+    __slots__ = ("_entries",)
+
+    def __init__(self, entries: dict[str, Expression]) -> None:
+        self._entries = entries
+        self.inputs = tuple(entries.values())
+        self.value = {key: each.value for key, each in entries.items()}
+
+    def evaluate(self, replies: Replies) -> Json:
+        return {key: each.evaluate(replies) for key, each in self._entries.items()}
+
+
 class Text(Expression):
     """Text with values filled in. If `free`, any wording that holds those values will do."""
 
@@ -174,8 +196,8 @@ class Text(Expression):
     def carried(self, step: str) -> list[tuple[Leaf, bool]]:
         return [(leaf, True) for each in self.inputs for leaf, _ in each.carried(step)]
 
-    def texts(self) -> Iterator[Text]:
-        yield self
+    def texts(self) -> Sequence[Text]:
+        return [self]
 
 
 def _spell(value: Json) -> Json:
@@ -191,9 +213,7 @@ def lift(value: Any) -> Expression:
     if isinstance(value, (list, tuple)):
         return _Group(lambda *items: list(items), *map(lift, value))
     if isinstance(value, dict):
-        return _Group(
-            lambda *items: dict(zip(value, items, strict=True)), *map(lift, value.values())
-        )
+        return _Dict({key: lift(each) for key, each in value.items()})
     return _Constant(to_jsonable_python(value))
 
 

@@ -17,7 +17,7 @@ from complexmcp.servers.world import World
 from complexmcp.tasks.answers import AnswerField, Kind
 from complexmcp.tasks.contested import find_stakes
 from complexmcp.tasks.edges import find_edges, values_from
-from complexmcp.tasks.expressions import Expression, Ref, lift
+from complexmcp.tasks.expressions import Expression, Ref, Reply, lift
 from complexmcp.tasks.recording import Recording
 from complexmcp.tasks.reusable import find_known_reads
 from complexmcp.tasks.task import Script, Step, Task
@@ -71,7 +71,7 @@ class Plan:
         reply_json = tool.run(self.world, validated)
         self.world.reads = None
         step, changes = f"s{len(self._calls) + 1}", self.world.changes_since(mark)
-        reply = Ref(step, lambda: from_json(reply_json))
+        reply = Reply(step, from_json(reply_json))
         sources = [ref for each in lifted.values() for ref in each.sources()]
         request = lifted, arguments_json, sources, validated
         outcome, context = (reply_json, reply, changes, reads), (self._conditions, self._follows)

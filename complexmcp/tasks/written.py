@@ -19,7 +19,7 @@ from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.servers.world import World
 from complexmcp.tasks.answers import AnswerField, Kind
-from complexmcp.tasks.expressions import Expression, Ref, lift
+from complexmcp.tasks.expressions import Expression, Reply, lift
 from complexmcp.tasks.task import Edge, Passed, Script, Step, Task
 from complexmcp.trace import Traits
 from complexmcp.values import Json, canonical, holds, leaves
@@ -146,7 +146,7 @@ def _script(entry: Written, steps: Sequence[Step]) -> Script:
                 raise LookupError(step.id)
         return entry.answer
 
-    replies = [Ref(step.id, partial(list, step.yields)) for step in steps]
+    replies = [Reply(step.id, list(step.yields)) for step in steps]
     return Script({step.id: lift(step.arguments) for step in steps}, Expression(answer, *replies))
 
 
