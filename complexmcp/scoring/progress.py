@@ -63,8 +63,8 @@ class Progress:
                 entry.asks_for = [step for step in candidates if asks_the_same(entry, step, free)]
                 entry.fits = steps_fitted(entry, candidates)
                 fresh = [step for step in entry.fits if step.id not in achiever]
-                one_write = entry.call.traits.writes and fresh and entry.call.tool == fresh[0].tool
-                entry.achieves = fresh[:1] if one_write else fresh
+                batch = fresh and entry.call.tool in fresh[0].batches
+                entry.achieves = fresh[:1] if entry.call.traits.writes and not batch else fresh
                 for step in entry.achieves:
                     achiever[step.id] = entry
                 wrote = entry.call.changes or entry.call.traits.unsafe_to_repeat

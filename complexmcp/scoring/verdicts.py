@@ -18,7 +18,7 @@ def verdicts(progress: Progress, shaken_at: list[int]) -> list[Verdict]:
         return ["achieved" if entry.achieves else "excused" for entry in entries]
     excused = {*_prudent_reads(progress), *_second_looks(progress, shaken_at)}
     useful = _useful(progress)
-    worthwhile = {e.identity: e.call.sent for e in entries if e.achieves or e in useful}
+    worthwhile = {e.identity: e.call.sent for e in entries if e in useful}
     for entry in others:
         call = entry.call
         if entry.premature:
@@ -27,8 +27,8 @@ def verdicts(progress: Progress, shaken_at: list[int]) -> list[Verdict]:
             later_paid_off = not entry.attempts and worthwhile.get(entry.identity, 0) > call.sent
             if progress.is_open(entry) or later_paid_off:
                 excused.add(entry)
-        elif entry.fits and call.traits.writes and progress.is_open(entry) and not entry.doubles:
-            excused.add(entry)  # A lost write, sent again under its idempotency key.
+        elif _resends_a_lost_write(progress, entry):
+            excused.add(entry)
 
     def verdict(entry: Entry) -> Verdict:
         if entry.achieves:
@@ -38,6 +38,12 @@ def verdicts(progress: Progress, shaken_at: list[int]) -> list[Verdict]:
         return "useful" if entry in useful else "redundant"
 
     return [verdict(entry) for entry in entries]
+
+
+def _resends_a_lost_write(progress: Progress, entry: Entry) -> bool:
+    """Harmlessly, as under its idempotency key, and while the agent could not know its outcome."""
+    lost = any(progress.achiever[step.id].reply is None for step in entry.fits)
+    return lost and progress.is_open(entry) and not entry.doubles
 
 
 def _prudent_reads(progress: Progress) -> list[Entry]:
@@ -73,18 +79,21 @@ def _prudent_reads(progress: Progress) -> list[Entry]:
 
 def _second_looks(progress: Progress, shaken_at: list[int]) -> list[Entry]:
     """After an outside change, each of the task's reads may be made once more."""
-    found = []
+    task, found = progress.task, []
     for moment in shaken_at:
+        allowed = {tool: len(task.steps_by_tool.get(tool, ())) or 1 for tool in task.tools}
         repeated: set[tuple[str, str]] = set()
         for entry in progress.entries:
             call = entry.call
-            own_read = call.tool in progress.task.tools and not call.traits.writes
+            own_read = allowed.get(call.tool) and not call.traits.writes
             answered = entry.reply is not None
             if own_read and call.sent > moment and entry.identity not in repeated:
                 if answered or call.fault_hit:
                     found.append(entry)
                 if answered:
                     repeated.add(entry.identity)
+                if answered and not (entry.achieves or entry.checks or entry.earlier_page):
+                    allowed[call.tool] -= 1
     return found
 
 
@@ -121,4 +130,4 @@ def _telling(value: Leaf) -> bool:
     """Whether a value is more than a small number or a status, which any reply might hold."""
     if isinstance(value, str):
         return not value.replace("_", "").isalpha() and bool(value)
-    return value != int(value) or abs(value) >= 10_000
+    return value % 1 != 0 or abs(value) >= 10_000

@@ -167,6 +167,11 @@ def test_a_scenario_sets_the_weights():
     assert m.score == approx(0.25 + 0.75 * (0.2 * 3 / 4 * 3 / 4 + 0.8 * 3 / 4))
 
 
+def test_a_misspelt_metric_names_the_nearest():
+    with pytest.raises(AttributeError, match='"scroe".*"score"'):
+        _ = CHAIN.run().metrics.scroe
+
+
 def test_a_user_adds_a_metric_by_function_or_by_name():
     def errors(review):
         return sum(call.is_error for call in review.calls)
@@ -175,7 +180,7 @@ def test_a_user_adds_a_metric_by_function_or_by_name():
     assert CHAIN.run(UNKNOWN, UNKNOWN, metrics={"oops": errors}).metrics["oops"] == 2
 
 
-@pytest.mark.parametrize("metrics", [{"score": len}, {"seed": len}, [lambda review: 0]])
+@pytest.mark.parametrize("metrics", [{"score": len}, {"seed": len}, [lambda review: 0], [len, len]])
 def test_a_users_metric_needs_a_free_name(metrics):
     with pytest.raises(cm.ScenarioError, match="taken or is not a name"):
         CHAIN.run(metrics=metrics)
