@@ -119,7 +119,7 @@ def commands() -> dict[str, list[str]]:
         name: [
             "/".join(each.opts)
             if each.opts[0].startswith("-")
-            else each.metavar or each.name.upper()
+            else (each.metavar or each.name).upper()
             for each in command.params
         ]
         for name, command in typer.main.get_command(app).commands.items()

@@ -118,7 +118,7 @@ COMMANDS = {
     "hunt": f"{AGENT} --budget --shrink-budget --out",
     "shrink": f"{AGENT} --seed --budget --out --allow-foreign-code",
     "report": "OUT FILE --json",
-    "export": "OUT... FILE --sft --split --min-score --best-of --weight --seed --max-tools "
+    "export": "OUT FILE --sft --split --min-score --best-of --weight --seed --max-tools "
     "--string-arguments --json",
     "replay": "OUT --agent --seed --tools --rerun --json",
     "regrade": "OUT --set --metric --out --json",

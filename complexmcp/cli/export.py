@@ -17,7 +17,7 @@ MAX_TOOLS = 128
 def export(
     stores: Annotated[
         list[Path],
-        typer.Argument(metavar="OUT...", help="The folder of a stored run, or with --sft several."),
+        typer.Argument(metavar="out", help="The folder of a stored run, or with --sft several."),
     ],
     file: Annotated[Path, typer.Argument(help="A name that ends in .csv, .jsonl or .parquet.")],
     sft: Annotated[

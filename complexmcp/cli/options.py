@@ -15,7 +15,7 @@ ScenarioArgument = Annotated[
     str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
 ]
 StoredRunArgument = Annotated[
-    Path, typer.Argument(metavar="OUT", help="The folder of a stored run.")
+    Path, typer.Argument(metavar="out", help="The folder of a stored run.")
 ]
 SeedOption = Annotated[int, typer.Option(help="Fixes the task, the world and the faults.")]
 ToolsOption = Annotated[int | None, typer.Option(help="How many tools are listed.")]
