@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from complexmcp.api.agents import AgentLike, resolve_agent
 from complexmcp.api.scenarios import ScenarioLike, resolve_scenario
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.running import run_episode
 from complexmcp.errors import ScenarioError
 from complexmcp.scoring.collectors import Collector
 from complexmcp.scoring.metrics import named

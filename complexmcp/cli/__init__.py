@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -58,6 +58,22 @@ for _section in _SECTIONS.values():
         # The options after a proxied server's command are that server's.
         _settings = {"allow_interspersed_args": _command is not proxy}
         app.command(_name, context_settings=_settings)(_command)
+
+
+def _tell_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("complexmcp"))
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_tell_version, help="Show the version and exit.")
+
+
+@app.callback()
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from complexmcp.cli.options import (
     ToolsOption,
     setup_from,
 )
-from complexmcp.episode.episode import run_episode
+from complexmcp.episode.running import run_episode
 
 
 def run(

@@ -28,7 +28,7 @@ from complexmcp.cli.options import (
 )
 from complexmcp.cli.terminal import console, print_json, printable
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import run_episode
+from complexmcp.episode.running import run_episode
 from complexmcp.errors import InfraError, ScenarioError
 from complexmcp.experiments import hunt as hunting
 from complexmcp.experiments import shrink as shrinking

@@ -11,7 +11,8 @@ from complexmcp.clock import wall_time
 from complexmcp.clock.loop import DaemonThreads, VirtualLoop
 from complexmcp.clock.relay import EpisodeOver, Relay
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.running import run_episode
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import Ended, InfraError
 from complexmcp.tool_spec import ToolListChange, ToolResult, ToolSpec

@@ -6,8 +6,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import run_episode
 from complexmcp.episode.play import Outcome
+from complexmcp.episode.running import run_episode
 from complexmcp.episode.setup import Setup
 from complexmcp.scoring.collectors import Collector
 from complexmcp.store.rows import Key, Record, record_of

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal, get_args, get_origin
 
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.running import run_episode
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.fault_script import RuleData

@@ -7,7 +7,8 @@ from os.path import commonprefix
 from pydantic_core import to_jsonable_python
 
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.running import run_episode
 from complexmcp.episode.setup import ENGINE_VERSION, Setup
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.reenactment import Reenactment

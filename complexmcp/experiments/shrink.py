@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from complexmcp.episode.entrant import Entrant
-from complexmcp.episode.episode import Episode, run_episode
+from complexmcp.episode.episode import Episode
+from complexmcp.episode.running import run_episode
 from complexmcp.episode.setup import Setup
 from complexmcp.errors import InfraError, ScenarioError
 from complexmcp.experiments.fault_script import RuleData, merged, narrower, strikes, written

@@ -2,11 +2,13 @@ import json
 import shlex
 import sys
 from importlib import import_module
+from importlib.metadata import version
 
 import pytest
+from typer.testing import CliRunner
 
 from complexmcp.baselines import BASELINES
-from complexmcp.cli import main
+from complexmcp.cli import app, main
 
 NOISY = """
 import complexmcp as cm
@@ -114,3 +116,7 @@ def test_bad_input_is_one_line_that_names_the_cause(shell, arguments, problem):
     out, err = shell(f"complexmcp {arguments}", code=2)
     assert (out, err[:-1].isprintable()) == ("", True)
     assert err.startswith("ScenarioError: ") and problem in err
+
+
+def test_version_is_that_of_the_package():
+    assert CliRunner().invoke(app, ["--version"]).output.strip() == version("complexmcp")
