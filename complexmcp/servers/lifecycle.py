@@ -22,21 +22,26 @@ class Lifecycle(Generic[S]):
     def __init__(self, noun: str, /, **moves: tuple[Sequence[S], S]) -> None:
         self.noun = noun
         self.moves: Mapping[str, tuple[Sequence[S], S]] = moves
-        self._known: dict[tuple[str, S], S] = {}
+        self._known: dict[tuple[str, S], S | None] = {}
 
     def after(self, verb: str, state: S) -> S:
         """The state that `verb` leads to, or a 409 for the agent if it is not allowed now."""
-        if (verb, state) in self._known:
-            return self._known[verb, state]
+        if (verb, state) not in self._known:
+            self._known[verb, state] = self._try(verb, state)
+        if (entered := self._known[verb, state]) is not None:
+            return entered
+        action, allowed = verb.replace("_", " "), " or ".join(self.moves[verb][0])
+        message = f"Cannot {action} this {self.noun}: it is {state}, and must be {allowed}."
+        raise ToolError(409, message)
+
+    def _try(self, verb: str, state: S) -> S | None:
         subject = SimpleNamespace(state=state)
         try:
             self._machine.events[verb].trigger(subject)
         except (MachineError, ValueError):  # The second is for a state that no move names.
-            allowed = " or ".join(self.moves[verb][0])
-            action = verb.replace("_", " ")
-            message = f"Cannot {action} this {self.noun}: it is {state}, and must be {allowed}."
-            raise ToolError(409, message) from None
-        return self._known.setdefault((verb, state), subject.state)
+            return None
+        entered: S = subject.state
+        return entered
 
     @cached_property
     def _machine(self) -> Machine:

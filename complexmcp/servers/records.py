@@ -34,12 +34,13 @@ class Record:
         cls._defaults = _defaults_of(cls)
 
     def __init__(self, /, **given: Any) -> None:
-        values = self._defaults | given if self._defaults else given
+        values = self.__dict__
+        values |= self._defaults
+        values |= given
         if values.keys() != self._names:
             problems = [f"unknown field {name!r}" for name in values if name not in self._names]
             problems += [f"missing field {name!r}" for name in sorted(self._names - {*values})]
             raise TypeError(f"{type(self).__name__}: {', '.join(problems)}")
-        object.__setattr__(self, "__dict__", values)
         self.__post_init__()
 
     def __post_init__(self) -> None:

@@ -95,7 +95,9 @@ class SeededRows(Generic[R]):
 
     __slots__ = ("_built", "_ids", "_seeded", "_table")
 
-    def __init__(self, source: Table[R], seeded: Seeded, ids: _Ids, built: dict[int, R | None]):
+    def __init__(
+        self, source: Table[R], seeded: Seeded, ids: _Ids, built: dict[int, R | None]
+    ) -> None:
         self._table = source
         self._seeded = seeded
         self._ids = ids

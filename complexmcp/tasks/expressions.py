@@ -77,7 +77,7 @@ class Ref(Expression):
 
     def __init__(
         self, function: Callable[..., Json], whole: Ref, selector: Expression | None = None
-    ):
+    ) -> None:
         self._function = function
         self.step: str = whole.step
         self.in_text = False
