@@ -31,8 +31,8 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
     choices = sorted(valid)
     if near := difflib.get_close_matches(word[:100].lower(), choices, n=1, cutoff=0.5):
         return f'did you mean "{near[0]}"?'
-    more = ", ..." if len(choices) > 12 else ""
-    return f"choose from {', '.join(choices[:12])}{more}"
+    more = ", ..." if len(choices) > 20 else ""
+    return f"choose from {', '.join(choices[:20])}{more}"
 
 
 @contextmanager

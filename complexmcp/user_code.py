@@ -1,6 +1,7 @@
 """Loads a user's Python file or module."""
 
 import sys
+import traceback
 from functools import lru_cache
 from hashlib import blake2b
 from importlib import import_module
@@ -8,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from complexmcp.errors import ScenarioError, did_you_mean
+
+_PACKAGE = Path(__file__).parent
 
 
 def load_module(source: str) -> ModuleType:
@@ -28,6 +31,14 @@ def load_module(source: str) -> ModuleType:
 def one_line(error: BaseException) -> str:
     """What a user's code raised."""
     return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def located(error: BaseException) -> str:
+    """What it raised, with the last place outside this package that the error passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if not Path(each.filename).is_relative_to(_PACKAGE)]
+    place = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+    return one_line(error) + place
 
 
 @lru_cache(maxsize=64)

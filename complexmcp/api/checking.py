@@ -24,7 +24,7 @@ from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.tools import Tool
 from complexmcp.servers.world import World
 from complexmcp.tasks.catalogue import Catalogue, installed
-from complexmcp.user_code import load_module, one_line
+from complexmcp.user_code import load_module, located, one_line
 from complexmcp.values import canonical
 
 _UNREPEATABLE = "draw on luck alone, and never on the time, `random`, `hash` or a set's order"
@@ -84,7 +84,8 @@ def _of_tasks(setup: Setup, seeds: int) -> Iterator[str]:
                     break
                 found = [*_of_golden_calls(setup, seed), *_of_baselines(setup.scenario, seed)]
             except Exception as error:
-                found = [one_line(error.__cause__ or error)]
+                told = isinstance(error, ScenarioError)
+                found = [str(error).rpartition(f"seed {seed}: ")[2] if told else located(error)]
             yield from (f"{label}, seed {seed}: {problem}" for problem in dict.fromkeys(found))
             if found:
                 break

@@ -13,7 +13,7 @@ from complexmcp.errors import ScenarioError
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.run_view import RunView
 from complexmcp.scenario.section import unknown
-from complexmcp.store.database import Store
+from complexmcp.store.database import FILE_NAME, Store
 from complexmcp.store.rows import Key, cell
 
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ class Results:
 
     def __len__(self) -> int:
         return len(self.df)
+
+    def __repr__(self) -> str:
+        return f"Results({len(self)} episodes; see .summary() and .df)"
 
     @property
     def df(self) -> pd.DataFrame:
@@ -170,4 +173,5 @@ class Results:
 
 def load(out: str | os.PathLike[str]) -> Results:
     """Open every episode that sweeps have stored in a folder. This runs no code from it."""
-    return Results(Store(Path(out).expanduser(), create=False))
+    path = Path(out).expanduser()
+    return Results(Store(path.parent if path.name == FILE_NAME else path, create=False))

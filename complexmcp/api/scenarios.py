@@ -141,7 +141,12 @@ def _bundled(name: str) -> Reading:
 
 def _of_file(path: Path) -> Reading:
     if not path.suffix and not os.path.exists(path):  # noqa: PTH110 (which raises on a long name)
+        if str(path) in installed().recipes:
+            raise ScenarioError(f"{path} is a task; as a scenario, write '{{tasks: {path}}}'")
         raise ScenarioError(unknown("scenario", str(path), installed().scenarios))
+    if path.suffix == ".py":
+        advice = f"write '{{catalogues: {path}, tasks: YOUR-TASK}}'"
+        raise ScenarioError(f"{path} is Python; to use its servers and tasks, {advice}")
     with errors_from(str(path)):
         text = read_bytes(path)
     return _of_text(text, path.parent, str(path), str(path))

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from complexmcp.api import sweeping
+from complexmcp.api.agents import resolve_agent
 from complexmcp.api.results import Results
 from complexmcp.cli.agent_options import (
     AGENT_HELP,
@@ -32,6 +33,7 @@ from complexmcp.cli.terminal import warn
 from complexmcp.episode.setup import errors_from
 from complexmcp.errors import ScenarioError
 from complexmcp.experiments.budget import BudgetSpent
+from complexmcp.experiments.crashes import AgentCrashed
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.scenario.yaml_text import parse_yaml
 from complexmcp.training.splits import train_seeds
@@ -86,7 +88,7 @@ def sweep(
         with redirect_stdout(sys.stderr), _noting_a_spent_budget() as spent:
             results = sweeping.sweep(
                 setup_from(scenario, assignments, allow_foreign_code),
-                agents=spelled_out(agents, model, base_url, design, llm_settings),
+                agents=_labelled(agents, model, base_url, design, llm_settings),
                 seeds=_seeds(seeds),
                 tools=None if tools is None else _numbers("--tools", tools),
                 trials=trials,
@@ -111,19 +113,33 @@ def sweep(
 
 @contextmanager
 def _noting_a_spent_budget() -> Iterator[list[str]]:
-    """Other warnings are shown as usual."""
+    """A crash is told in a plain line, and other warnings as usual."""
     spent: list[str] = []
     show = warnings.showwarning
 
     def note(message: Warning | str, *rest: Any, **options: Any) -> None:
         if isinstance(message, BudgetSpent):
             spent.append(str(message))
+        elif isinstance(message, AgentCrashed):
+            warn(str(message))
         else:
             show(message, *rest, **options)
 
     with warnings.catch_warnings(action="always", category=BudgetSpent):
         warnings.showwarning = note
         yield spent
+
+
+def _labelled(texts: list[str], *llm_options: Any) -> dict[str, str]:
+    """`LABEL=AGENT` gives an agent a label of the user's own."""
+    found = [re.fullmatch(r"(?:([\w.+-]+)=)?(.*)", text, re.S) for text in texts]
+    labels, agents = zip(*(each.groups() for each in found if each), strict=True)
+    labelled: dict[str, str] = {}
+    for label, agent in zip(labels, spelled_out(agents, *llm_options), strict=True):
+        if (label := label or resolve_agent(agent).label) in labelled:
+            raise ScenarioError(f'--agent: two are labelled "{label}"; write LABEL={agent}')
+        labelled[label] = agent
+    return labelled
 
 
 def _stop(line: str, code: int) -> NoReturn:

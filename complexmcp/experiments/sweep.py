@@ -8,6 +8,7 @@ from typing import Any
 
 from complexmcp.episode.setup import ENGINE_VERSION
 from complexmcp.experiments.budget import Budget, BudgetSpent
+from complexmcp.experiments.crashes import Crashes
 from complexmcp.experiments.grid import FAULT_FREE, Grid, Point
 from complexmcp.experiments.identity import identity_of
 from complexmcp.experiments.workers import run_points
@@ -50,12 +51,14 @@ def fill(
             else:
                 yield point
 
-    points = missing()
+    points, crashes = missing(), Crashes()
     for wave in budget.waves(points):
         for records in run_points(grid, wave, workers, concurrency):
             store.add(records)
             advance(len(records))
             budget.charge(records)
+            crashes.note(records)
+    crashes.warn()
     if unplayed := sum(1 for _ in points):
         news = f"the budget is spent, with {unplayed} of {len(grid)} episodes not played"
         warnings.warn(news, BudgetSpent, stacklevel=3)

@@ -1,5 +1,6 @@
 """What is wrong with servers' declarations, as far as that shows without calling a tool."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 
 from complexmcp.errors import did_you_mean
@@ -22,6 +23,8 @@ def flaws(toolbox: Toolbox, names: Iterable[str]) -> Iterator[str]:
 
 
 def _of_schemas(tool: Tool) -> Iterator[str]:
+    if inspect.iscoroutinefunction(tool.method):
+        yield "it must be a plain `def`; a tool that takes time yields seconds, and returns Slow"
     annotated = tool.method.__annotations__
     bare = [f'its argument "{name}"' for name in tool.parameters if name not in annotated]
     bare += [] if "return" in annotated else ["what it returns"]

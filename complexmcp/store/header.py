@@ -56,7 +56,10 @@ class Header:
         for label, identity in new.agents.items():
             if self.agents.get(label, identity) != identity:
                 changed = f'the source or the settings of agent "{label}" have changed'
-                yield changed, f"give it a new label, or {elsewhere}"
+                yield (
+                    changed,
+                    f"give it a new label (as in --agent v2=FILE.py:CLASS), or {elsewhere}",
+                )
         for name, *_ in _changed(self.metrics, new.metrics):
             yield f'metric "{name}" is new, gone or changed', f"regrade the run, or {elsewhere}"
 

@@ -34,6 +34,8 @@ class Record:
     row_json: str
     task: bytes
     trace: bytes
+    crash: str | None = None
+    """For an `agent_error`, its last line and how to reproduce it."""
 
 
 def cell(value: Any) -> Json:
@@ -72,4 +74,9 @@ def record_of(episode: Episode, key: Key, varied: Mapping[str, Any]) -> Record:
         row_json = json.dumps({name: cell(value) for name, value in row.items()})
     except TypeError as error:
         raise ScenarioError(f"metrics: a metric must give a JSON value, not {error}") from None
-    return Record(key, episode.ended_by != "infra_error", row_json, pack_task(episode), trace)
+    crash = None
+    if episode.ended_by == "agent_error":
+        last_line = (episode.error or "").strip().rpartition("\n")[2]
+        crash = f"{last_line[:200]}; reproduce with: {episode.repro}"
+    scored = episode.ended_by != "infra_error"
+    return Record(key, scored, row_json, pack_task(episode), trace, crash)

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from complexmcp.values import Json, folded, pair_up, same_number
 
 Kind: TypeAlias = Literal["id", "text", "number", "date", "boolean"]
+KINDS = get_args(Kind)
 
 MAX_BROKEN_OBJECTS = 1_000
 """The decoder rereads the text so far for each, to work out a line number."""

@@ -9,18 +9,20 @@ from typing import Any, TypeVar
 from pydantic_core import from_json, to_jsonable_python
 
 from complexmcp.errors import ScenarioError
+from complexmcp.scenario.section import unknown
 from complexmcp.servers.records import Record
 from complexmcp.servers.tables import Seeded, Table
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.toolbox import Toolbox
 from complexmcp.servers.world import World
-from complexmcp.tasks.answers import AnswerField, Kind
+from complexmcp.tasks.answers import KINDS, AnswerField, Kind
 from complexmcp.tasks.contested import find_stakes
 from complexmcp.tasks.edges import find_edges, values_from
 from complexmcp.tasks.expressions import Expression, Ref, Reply, lift
 from complexmcp.tasks.recording import Recording
 from complexmcp.tasks.reusable import find_known_reads
 from complexmcp.tasks.task import Script, Step, Task
+from complexmcp.user_code import located
 from complexmcp.values import Json, canonical, leaves
 
 R = TypeVar("R", bound=Record)
@@ -104,6 +106,10 @@ class Plan:
         self, name: str, kind: Kind, value: Any, note: str = "", *, ordered: bool = False
     ) -> None:
         """Ask for a field. `kind` says how it is compared; for a list, how its items are."""
+        if kind not in KINDS:
+            raise ScenarioError(
+                f"recipe {self._name}: answer {name}: {unknown('kind', kind, KINDS)}"
+            )
         self._answer[name] = expression = lift(value)
         self._used += expression.sources()
         self._fields.append(AnswerField(name, kind, expression.value, note, ordered))
@@ -175,9 +181,14 @@ class Recipe:
     def make(self, seeded: Seeded, toolbox: Toolbox) -> Task:
         plan = Plan(self.name, seeded, toolbox)
         try:
-            return plan._finish(self.solve(plan))
-        except (ToolError, LookupError) as error:
-            problem = error.message if isinstance(error, ToolError) else repr(error)
+            request = self.solve(plan)
+            if not isinstance(request, str):
+                raise TypeError("a recipe must return its request, as text")
+            return plan._finish(request)
+        except (ToolError, LookupError, TypeError, AttributeError) as error:
+            problem = error.message if isinstance(error, ToolError) else located(error)
+            if "'Ref'" in problem:
+                problem += '; take a field with reply["name"], and compute with derive()'
             raise ScenarioError(f"recipe {self.name}, seed {seeded.seed}: {problem}") from error
 
 
