@@ -82,7 +82,7 @@ def _governing(outer: str, inner: str) -> str:
 def _keep_as_written(scalar: Any, key: str) -> None:
     """Left alone, YAML reads 007 as 7 and 1.10 as 1.1, and respells a time's zone."""
     kind, text = _kind(scalar), scalar.value
-    if kind in ("timestamp", "value"):
+    if kind in ("binary", "timestamp", "value"):
         scalar.tag = _TEXT_TAG
     elif kind in ("int", "float") and not _survives_as_a_number(text):
         if key in _TEXT_KEYS:
