@@ -168,7 +168,7 @@ def test_a_scenario_sets_the_weights():
 
 
 def test_a_misspelt_metric_names_the_nearest():
-    with pytest.raises(AttributeError, match='"scroe".*"score"'):
+    with pytest.raises(AttributeError, match=r'"scroe".*"score"'):
         _ = CHAIN.run().metrics.scroe
 
 
