@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import count, cycle
+from types import SimpleNamespace
 
 from worker import serve
 
@@ -11,7 +12,34 @@ REPEATED_SEEDS = range(20)
 
 
 def load():
+    """The package is imported late everywhere here, so that this pays for it."""
     import complexmcp  # noqa: F401
+
+
+def agent_of(play):
+    return lambda tools: SimpleNamespace(solve_task=lambda _description: play(tools))
+
+
+def script_for(scenario, seed, calls=None):
+    """Like ARE's agent, it has its calls ready. It waits before each retry."""
+    import complexmcp as cm
+
+    task = cm.make_task(scenario, seed=seed)
+    steps = [(step.tool, step.arguments) for step in task.golden_path]
+    answer = cm.TaskSolution(task.expected_answer)
+
+    async def solve(tools):
+        for name, arguments in steps:
+            while (result := await tools.call(name, arguments)).is_error:
+                await asyncio.sleep(result.retry_after_s or 1)
+        return answer
+
+    async def repeat(tools):
+        for number in range(calls):
+            await tools.call(*steps[number % len(steps)])
+        return answer
+
+    return agent_of(repeat if calls else solve)
 
 
 def jobs():
@@ -19,33 +47,6 @@ def jobs():
 
     scenario = cm.Scenario(**SCENARIO)
     roomy = cm.Scenario(**SCENARIO, limits={"calls": 10_000, "time_s": 100_000})
-
-    def script_for(seed, calls=None):
-        """Like ARE's agent, it has its calls ready. It waits before each retry."""
-        task = cm.make_task(scenario, seed=seed)
-        steps = [(step.tool, step.arguments) for step in task.golden_path]
-        answer = cm.TaskSolution(task.expected_answer)
-
-        async def solve(tools):
-            for name, arguments in steps:
-                while (result := await tools.call(name, arguments)).is_error:
-                    await asyncio.sleep(result.retry_after_s or 1)
-            return answer
-
-        async def repeat(tools):
-            for number in range(calls):
-                await tools.call(*steps[number % len(steps)])
-            return answer
-
-        return lambda tools: Script(tools, repeat if calls else solve)
-
-    class Script(cm.AgentUnderTest):
-        def __init__(self, tool_registry, play):
-            super().__init__(tool_registry)
-            self.play = play
-
-        async def solve_task(self, task_description):
-            return await self.play(self.tools)
 
     def solved(agent, seed, tools=None):
         assert cm.run(scenario, agent=agent, seed=seed, tools=tools).metrics.score == 1
@@ -60,20 +61,20 @@ def jobs():
                 look(tools)
             return cm.TaskSolution()
 
-        return lambda: cm.run(scenario, agent=lambda tools: Script(tools, play), tools=1000)
+        return lambda: cm.run(scenario, agent=agent_of(play), tools=1000)
 
     def flood(calls):
-        agent = script_for(0, calls)
+        agent = script_for(roomy, 0, calls)
         return lambda: cm.run(roomy, agent=agent).metrics.score
 
-    solved(script_for(0), 0)
+    solved(script_for(scenario, 0), 0)
     yield
-    scripts = [script_for(seed) for seed in REPEATED_SEEDS]
+    scripts = [script_for(scenario, seed) for seed in REPEATED_SEEDS]
     seeds = count(len(scripts))
     yield {
         "script, repeated seed": over_repeated_seeds(lambda seed: solved(scripts[seed], seed)),
         "oracle, repeated seed": over_repeated_seeds(lambda seed: solved("oracle", seed)),
-        "script, new seed": lambda: solved(script_for(seed := next(seeds)), seed),
+        "script, new seed": lambda: solved(script_for(scenario, seed := next(seeds)), seed),
         "oracle, new seed": lambda: solved("oracle", next(seeds)),
         "script, 1,000 tools": over_repeated_seeds(lambda seed: solved(scripts[seed], seed, 1000)),
         "10 listings of 1,000": looks(lambda tools: tools.list_tools()),

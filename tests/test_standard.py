@@ -14,7 +14,9 @@ def test_the_standard_scenario_is_what_its_version_says():
         for seed in range(16)
         for agent in ("oracle", "naive", "brute-force")
     ]
-    story = [(each.task.description, each.digest, round(each.metrics.score, 9)) for each in episodes]
+    story = [
+        (each.task.description, each.digest, round(each.metrics.score, 9)) for each in episodes
+    ]
     played = blake2b(repr(story).encode(), digest_size=6).hexdigest()
 
     assert (episodes[0].fingerprint, played) == RELEASES[episodes[0].scenario.version], (
