@@ -29,6 +29,15 @@ def test_a_sweep_says_that_an_agent_crashed_and_how_to_see_it_again():
         cm.sweep(scenario("restock"), agents={"mine": agent_of(solve)}, seeds=[0, 1], workers=0)
 
 
+def test_a_crashs_own_words_stay_text_in_the_warning():
+    async def solve(tools):
+        raise ValueError("\x1b[2J\ud800")
+
+    with pytest.warns(AgentCrashed) as warned:
+        cm.sweep(scenario("restock"), agents=[agent_of(solve)], seeds=[0], workers=0)
+    assert r"\x1b[2J\ud800" in str(warned[0].message)
+
+
 def test_an_agent_can_be_labelled_on_the_command_line(tmp_path):
     agents = ["--agent", "idle", "--agent", "v2=idle"]
     options = ["--seeds", "1", "--workers", "0", "--out", str(tmp_path)]

@@ -26,4 +26,5 @@ class Crashes:
     def warn(self) -> None:
         for agent, count in self._counts.items():
             news = f"{json.loads(agent)} crashed in {count} of its episodes, first with "
-            warnings.warn(news + self._first[agent], AgentCrashed, stacklevel=4)
+            news += self._first[agent]  # The agent's own text must not drive the terminal.
+            warnings.warn(news if news.isprintable() else ascii(news), AgentCrashed, stacklevel=4)

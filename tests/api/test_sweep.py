@@ -41,7 +41,6 @@ def test_whole_fault_plans_can_be_varied_and_summarised():
     assert (list(summary.success), summary.faults[0]) == ([1, 0], "[]")
 
 
-@pytest.mark.filterwarnings("ignore:Agent crashed")
 def test_an_infra_error_is_left_out_but_a_crash_is_scored():
     turns = count()
 
