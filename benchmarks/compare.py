@@ -15,11 +15,11 @@ HERE = Path(__file__).parent
 
 
 class Worker:
-    def __init__(self, python, script):
+    def __init__(self, python, script, wanted=bool):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([python, HERE / script], **pipes)
         self.start = json.loads(self.process.stdout.readline())
-        self.ms = {job: [] for job in self.start["jobs"]}
+        self.ms = {job: [] for job in self.start["jobs"] if wanted(job)}
         self.peak_mb = 0
 
     def round(self):
@@ -36,11 +36,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     are = Worker(options.are_python, "are_episode.py")
-    ours = Worker(sys.executable, "our_episode.py")
+    ours = Worker(sys.executable, "our_episode.py", lambda job: "seed" in job)
+    large = Worker(sys.executable, "our_episode.py", lambda job: "seed" not in job)
     for _ in range(options.rounds):
-        are.round()
-        ours.round()
-    times = {"ARE, reused world": are.ms["episode"], **ours.ms}
+        for worker in (are, ours, large):
+            worker.round()
+    times = {"ARE, reused world": are.ms["episode"], **ours.ms, **large.ms}
 
     def ratio(first, second):
         return median(a / b for a, b in zip(times[first], times[second], strict=True))
@@ -50,7 +51,7 @@ def main():
         print(f"{job:<24}{median(each):9.2f} ms{against_are}")
     print(f"1,000 tools against 30: {ratio('script, 1,000 tools', 'script, repeated seed'):.2f}")
     print(f"a call of 5,000 against one of 50: {ratio('5,000 calls', '50 calls') / 100:.2f}")
-    for name, worker in (("ARE", are), ("ours", ours)):
+    for name, worker in (("ARE", are), ("ours", ours), ("ours, the large cases", large)):
         start = worker.start
         print(
             f"{name}: import {start['import_s']:.2f} s, with the first episode "
