@@ -163,6 +163,14 @@ def _total(lines: tuple[Line, ...]) -> float:
     return sum(round(line.unit_price * 100) * line.quantity for line in lines) / 100
 
 
+def move_stock(server: SimServer, product_id: str, units: int) -> Stock:
+    """It may go below zero: whether there is enough is for the caller to check."""
+    level = server[stock].of(product_id)[0]
+    return server[stock].update(
+        level.stock_id, available=level.available + units, version=level.version + 1
+    )
+
+
 class Erp(SimServer):
     """Customers, products, orders and stock."""
 
@@ -303,6 +311,4 @@ class Erp(SimServer):
         level = self.get_stock(product_id)
         if level.available + units < 0:
             raise ToolError(409, f"Only {level.available} units of {product_id} are available.")
-        return self[stock].update(
-            level.stock_id, available=level.available + units, version=level.version + 1
-        )
+        return move_stock(self, product_id, units)

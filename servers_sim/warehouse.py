@@ -15,7 +15,7 @@ from complexmcp.authoring import (
     table,
     tool,
 )
-from servers_sim.erp import ProductId, Quantity, Stock, products, stock
+from servers_sim.erp import ProductId, Quantity, Stock, move_stock, products, stock
 
 HoldId = Annotated[str, "A hold's id, such as HLD-1234567."]
 
@@ -67,7 +67,7 @@ class Warehouse(SimServer):
     def reserve_stock(self, product_id: ProductId, quantity: Quantity) -> Hold:
         """Put a hold on units of a product, so that nobody else can take them."""
         self._require(product_id, quantity)
-        self._move(product_id, -quantity)
+        move_stock(self, product_id, -quantity)
         return self[holds].create(
             lambda key: Hold(hold_id=key, product_id=product_id, quantity=quantity),
             product_id,
@@ -77,7 +77,7 @@ class Warehouse(SimServer):
     @tool(writes=True, read_back="warehouse_list_holds")
     def release_hold(self, product_id: ProductId, hold_id: HoldId) -> Hold:
         """Give up a hold, and make its units available again."""
-        self._move(product_id, self._hold(hold_id, product_id).quantity)
+        move_stock(self, product_id, self._hold(hold_id, product_id).quantity)
         return self[holds].delete(hold_id)
 
     @tool(
@@ -102,7 +102,7 @@ class Warehouse(SimServer):
             self[holds].delete(hold_id)
         elif version is not None and version != self._level(product_id).version:
             raise ToolError(409, "The stock has changed since that version. Read it again.")
-        elif (left := self._move(product_id, -quantity).available) < 0:
+        elif (left := move_stock(self, product_id, -quantity).available) < 0:
             short = min(quantity, -left)
             self[backorders].create(
                 lambda key: Backorder(backorder_id=key, product_id=product_id, units_short=short),
@@ -141,12 +141,6 @@ class Warehouse(SimServer):
     def _require(self, product_id: str, quantity: int) -> None:
         if (available := self._level(product_id).available) < quantity:
             raise ToolError(409, f"Only {max(0, available)} units of {product_id} are available.")
-
-    def _move(self, product_id: str, units: int) -> Stock:
-        level = self._level(product_id)
-        return self[stock].update(
-            level.stock_id, available=level.available + units, version=level.version + 1
-        )
 
     def _hold(self, hold_id: str, product_id: str) -> Hold:
         hold = self[holds].get(hold_id)

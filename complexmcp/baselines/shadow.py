@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
+from complexmcp.baselines.replies import fold
 from complexmcp.baselines.scripted import Briefing
 from complexmcp.servers.tool_error import ToolError
 from complexmcp.servers.world import World
@@ -22,9 +23,7 @@ class Shadow:
     def read_back(self, step: Step) -> tuple[str, dict[str, Json]]:
         """The tool and the arguments that show whether a write happened."""
         tool = self._tools[step.traits.read_back or ""]
-        return tool.name, {
-            name: step.request[name] for name, need in tool.parameters.items() if need
-        }
+        return tool.name, {name: step.request[name] for name in sorted(tool.required)}
 
     def apply(self, step: Step) -> None:
         self._call(step.tool, step.arguments)
@@ -67,7 +66,7 @@ def _facts(value: Json, key: str) -> Iterator[tuple[str, str]]:
     """Keys and numbers are spelt so that drift makes no difference."""
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _facts(each, name.replace("_", "").lower())
+            yield from _facts(each, fold(name))
     elif isinstance(value, list):
         for each in value:
             yield from _facts(each, key)
