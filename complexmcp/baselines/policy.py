@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection, Mapping
-from itertools import count
 from typing import Any, NoReturn
 
 from complexmcp.baselines.cues import CueReader
@@ -54,6 +53,7 @@ class PolicyContext:
         self._cues = CueReader(context.faults)
         self._fakers = [fault for fault in context.faults if fault.fakes_writes]
         self._calls_left = context.scenario.limits.calls
+        self._failures = 0
 
     def meaning(self, text: str) -> Json:
         """Return what a text from a reply means, or None if it is of no consequence."""
@@ -104,6 +104,20 @@ class PolicyContext:
                 return items
             page = page | {"cursor": reply["next_cursor"]}
 
+    async def try_call(self, tool: str, arguments: dict[str, Json]) -> Json:
+        """Send a call once. Return its true reply or, after a fitting wait, None."""
+        listed = self._context.toolbox.tools[tool]
+        result, wait_s = await self._try(listed, arguments)
+        if result and not result.is_error:
+            self._failures = 0
+            await asyncio.sleep(self._cues.read_provisional_s(result))
+            return self._read(listed, result)
+        self._failures += 1
+        if self._failures == _MOST_TRIES or (result and read_status(result) == 410):
+            raise Stuck
+        await asyncio.sleep(wait_s or compute_backoff_s(self._failures))
+        return None
+
     def give_up(self) -> NoReturn:
         """End the policy, since the job can no longer be done."""
         raise Stuck
@@ -117,27 +131,28 @@ class PolicyContext:
         self, tool: Tool, arguments: dict[str, Json], *, may_be_missing: bool = False
     ) -> ToolResult:
         """Return the first true reply to a call, or raise `Stuck`."""
-        for failures in count(1):
-            await asyncio.sleep(self._context.scenario.think_s)
-            wait_s = 0.0
-            if (found := self._tools.search(tool.name, k=1)) and found[0].name == tool.name:
-                if not self._calls_left:
-                    break
-                self._calls_left -= 1
-                renamed = rename_arguments(tool, found[0], arguments)
-                result = await self._tools.call(tool.name, self._tokens.sign(found[0], renamed))
-                result = self._context.interpret(result)
-                self._tokens.update(tool.name, result)
-                is_answer = not result.is_error or (may_be_missing and is_final(result))
-                if is_answer and not self._cues.is_false(result):
-                    return result
-                if read_status(result) in (410, 422):
-                    break
-                wait_s = read_wait_s(result)
-            if failures == _MOST_TRIES:
+        for failures in range(1, _MOST_TRIES + 1):
+            result, wait_s = await self._try(tool, arguments)
+            if result and (not result.is_error or (may_be_missing and is_final(result))):
+                return result
+            if failures == _MOST_TRIES or (result and read_status(result) in (410, 422)):
                 break
             await asyncio.sleep(wait_s or compute_backoff_s(failures))
         raise Stuck
+
+    async def _try(self, tool: Tool, arguments: dict[str, Json]) -> tuple[ToolResult | None, float]:
+        """Return the result, unless it is false or the tool is hidden, and any advised wait."""
+        await asyncio.sleep(self._context.scenario.think_s)
+        if not ((found := self._tools.search(tool.name, k=1)) and found[0].name == tool.name):
+            return None, 0.0
+        if not self._calls_left:
+            raise Stuck
+        self._calls_left -= 1
+        renamed = rename_arguments(tool, found[0], arguments)
+        result = await self._tools.call(tool.name, self._tokens.sign(found[0], renamed))
+        result = self._context.interpret(result)
+        self._tokens.update(tool.name, result)
+        return None if self._cues.is_false(result) else result, read_wait_s(result)
 
     async def _write_and_confirm(self, tool: Tool, arguments: dict[str, Json]) -> ToolResult:
         """Send a write until its read-back gains or loses a value that the write names."""

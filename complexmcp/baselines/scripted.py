@@ -25,6 +25,7 @@ from complexmcp.sim.dispatch import parse_error_message
 from complexmcp.sim.fault import TOKEN_ARGUMENT, Fault
 from complexmcp.tasks.expressions import Expression
 from complexmcp.tasks.task import Script, Step, Task
+from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState
 from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import Tool
@@ -43,6 +44,8 @@ class PrivilegedContext:
     policy: Callable[..., Awaitable[TaskSolution]] | None = None
     faults: Sequence[Fault] = ()
     find_recovery: Callable[[ToolResult], Recovery | None] = lambda _: None
+    world: World | None = None
+    """The episode's own world."""
 
     def interpret(self, result: ToolResult) -> ToolResult:
         """Return a result whose fault declared a recovery as the usual error that calls for it.

@@ -39,6 +39,11 @@ def case_accuracy(review: Review) -> float | None:
     return _average(case.correct for case in review.cases)
 
 
+@metric(scale=SHARE)
+def conformance(review: Review) -> float | None:
+    return review.conformance
+
+
 @metric(scale=AMOUNT)
 def sim_time_s(review: Review) -> float:
     return review.end.at_s

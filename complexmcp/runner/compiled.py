@@ -72,7 +72,9 @@ class CompiledScenario:
             self._faults = catalogue.load_rules(scenario.faults)
             self._toolbox = self._widen(catalogue.toolbox, 0, ())
             # With real servers, the rules are checked only once those have listed their tools.
-            bind = partial(bind_rules, self._faults, complete=not self.has_mcp_servers)
+            has_own_tools = any(each.has_own_tools for each in self.sources)
+            complete = not (self.has_mcp_servers or has_own_tools)
+            bind = partial(bind_rules, self._faults, complete=complete)
             self._rules_for = lru_cache(maxsize=CACHED_SEEDS)(
                 partial(bind, tables=catalogue.tables)
             )
@@ -174,7 +176,9 @@ class CompiledScenario:
 
     def _task_and_toolbox(self, seed: int) -> tuple[Task, Toolbox]:
         if self.scenario.twin_labels:
-            return self.source(seed).make_task(seed, self._context), self._toolbox
+            source, context = self.source(seed), self._context
+            toolbox = self._toolbox.with_own(source.make_tools(seed, context))
+            return source.make_task(seed, context), toolbox
         return self._on_systems(seed)
 
     def _set_on_systems(self, seed: int) -> tuple[Task, Toolbox]:

@@ -168,6 +168,7 @@ class EpisodeRunner:
                 config.policy,
                 [rule.fault for rule in config.rules],
                 self._dispatcher.find_recovery,
+                self._simulation.env.world,
             )
             if takes_context(factory):
                 agent = factory(self._registry, context)

@@ -19,6 +19,7 @@ from complexmcp.scenario.model import Scenario
 from complexmcp.sim.simulation import EpisodeConfig
 from complexmcp.tasks.catalogue import Catalogue
 from complexmcp.tasks.task import Task
+from complexmcp.world.tools import SimTool
 
 E = TypeVar("E")
 
@@ -85,6 +86,8 @@ class TaskSource(ABC, Generic[E]):
     """True if its tasks come with other people's code, which may act on real systems."""
     is_custom: ClassVar[bool] = False
     """True if its tasks get their description, tools and verifier only from `start`."""
+    has_own_tools: ClassVar[bool] = False
+    """True if `make_tools` gives any."""
 
     entry: E
 
@@ -100,6 +103,10 @@ class TaskSource(ABC, Generic[E]):
     @abstractmethod
     def make_task(self, seed: int, context: SourceContext) -> Task:
         """Return the task, which must follow from the seed and the context alone."""
+
+    def make_tools(self, seed: int, context: SourceContext) -> Mapping[str, SimTool]:
+        """Return the simulated tools that its task brings along, which no catalogue has."""
+        return {}
 
     def configure(self, config: EpisodeConfig, context: SourceContext) -> EpisodeConfig:
         """Return an episode's config with any limits, events or policy of the task's own."""

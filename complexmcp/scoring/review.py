@@ -6,7 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import Call, End, Event, FaultEvent, Turn
@@ -23,6 +23,9 @@ from complexmcp.scoring.verdicts import Verdict, excuse_checks, judge_by_repetit
 from complexmcp.sim.fault import kind_of
 from complexmcp.tasks.answers import parse_answer
 from complexmcp.tasks.task import Edge, Step, Task
+
+if TYPE_CHECKING:
+    from complexmcp.processes.conformance import CaseReplay, Deviation
 
 UNVERIFIED_REASON = "nothing checked what the agent's writes did; give the task a `check`."
 
@@ -176,6 +179,29 @@ class Review:
     def cases(self) -> list[CaseResult]:
         """How each of a job's cases ended. Other tasks have none."""
         return self.scorer.grade_cases(self)
+
+    @cached_property
+    def replays(self) -> list[CaseReplay]:
+        """Each of a process's cases, replayed against the diagram. Other tasks have none."""
+        if not self.task.process:
+            return []
+        from complexmcp.processes.conformance import replay_cases
+
+        return replay_cases(self.task.process, self.events)
+
+    @cached_property
+    def deviations(self) -> list[Deviation]:
+        """Where the agent left the process, in the order in which that showed."""
+        found = [deviation for replay in self.replays for deviation in replay.deviations]
+        return sorted(found, key=lambda it: it.call.sent if it.call else self.end.order)
+
+    @property
+    def conformance(self) -> float | None:
+        """The activities done in their place, as a share of those and the deviations."""
+        right = sum(replay.right for replay in self.replays)
+        if not self.deviations:
+            return 1.0 if self.replays else None
+        return right / (right + len(self.deviations))
 
     @property
     def failure(self) -> str | None:

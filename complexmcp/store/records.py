@@ -20,6 +20,7 @@ from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import End, digest, events_from, events_json
 from complexmcp.core.user_code import find_error_line
 from complexmcp.core.values import Json, Leaf, canonical
+from complexmcp.processes.model import ProcessData
 from complexmcp.runner.episode import Episode
 from complexmcp.scenario.model import Scenario, Weights
 from complexmcp.scoring.feasibility import Feasibility
@@ -53,6 +54,7 @@ _TASK_FIELDS: dict[str, Any] = {
     "required": tuple[str, ...],
     "scorer": str,
     "job": JobData | None,
+    "process": ProcessData | None,
     "reference_run": tuple[Step, ...],
     "counters": tuple[ContendedCounter, ...],
 }

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from complexmcp.processes.model import ProcessData
+
 TIERS = ("easy", "medium", "hard", "long")
 
 
@@ -52,6 +54,7 @@ class Task:
     scorer: str = field(default="golden_path", repr=False)
     """The name of the `Scorer` that judges its episodes."""
     job: JobData | None = field(default=None, repr=False)
+    process: ProcessData | None = field(default=None, repr=False)
     reference_run: tuple[Step, ...] = field(default=(), repr=False)
     """The calls of a reference policy, in a task that is judged by no steps."""
     counters: tuple[ContendedCounter, ...] = field(default=(), repr=False, compare=False)

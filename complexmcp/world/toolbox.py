@@ -92,6 +92,16 @@ class Toolbox:
         wider.tools = {**kept, **external}
         return wider
 
+    def with_own(self, own: Mapping[str, SimTool]) -> Toolbox:
+        """Return a toolbox with the simulated tools that a task brings along."""
+        if not own:
+            return self
+        wider = copy(self)
+        vars(wider).pop("with_lookalikes", None)
+        wider.tools, wider.simulated = self.tools | {**own}, self.simulated | {**own}
+        wider.servers = self.servers | {tool.server: tool.owner for tool in own.values()}
+        return wider
+
     def with_aliases(self) -> Toolbox:
         """Return a toolbox in which a tool of record can also be found by its plain name."""
         wider = copy(self)

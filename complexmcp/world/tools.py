@@ -178,7 +178,7 @@ class SimTool(Tool):
             return _repeat_reply(arguments, *world.answered[key])
         mark = len(world.journal)
         try:
-            reply = self.method(self.owner(self.world_in(world)), **arguments)
+            reply = self.method(self.make_server(self.world_in(world)), **arguments)
             while self.slow:
                 seconds = next(reply)
                 if len(world.journal) > mark:
@@ -202,6 +202,9 @@ class SimTool(Tool):
         if key[1]:
             world.answered[key] = arguments, reply_json
         return reply_json
+
+    def make_server(self, world: World) -> SimServer:
+        return self.owner(world)
 
     def world_in(self, world: World) -> World:
         """Return the part of the world that holds this tool's data."""

@@ -1,0 +1,1 @@
+"""This package reads, runs, judges, generates and draws BPMN 2.0 processes."""

@@ -1,0 +1,300 @@
+"""The reader turns a BPMN 2.0 file from any modelling tool into a `Diagram`.
+
+It reads the standard's own elements, under any prefix, and passes over tools' extensions.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from typing import cast, get_args
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+from pydantic import TypeAdapter, ValidationError
+
+from complexmcp.core.errors import ScenarioError
+from complexmcp.processes.model import Diagram, Flow, Kind, Loop, Node, Trigger
+
+NAMESPACE = "http://www.omg.org/spec/BPMN/20100524/MODEL"
+MAX_BYTES = 10_000_000
+MAX_ELEMENTS = 3000
+"""The most nodes and flows in one file."""
+MAX_DEPTH = 20
+MAX_ITEMS = 20
+MAX_TIMER_REPEATS = 10
+DEFAULT_TIMER_S = 3600
+"""A timer that states no length, or only a date, runs for this long."""
+MAX_TIMER_S = 10 * 366 * 86400
+
+_MAX_NAME_CHARS = 200
+_MAX_TEXT_CHARS = 1000
+_TASKS = ("task", "userTask", "manualTask", "serviceTask", "scriptTask", "businessRuleTask")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys((*_TASKS, "sendTask", "receiveTask"), "task"),
+    **dict.fromkeys(("subProcess", "transaction", "callActivity"), "subprocess"),
+    "exclusiveGateway": "exclusive",
+    "parallelGateway": "parallel",
+    "inclusiveGateway": "inclusive",
+    "eventBasedGateway": "event_based",
+    "startEvent": "start",
+    "endEvent": "end",
+    "intermediateCatchEvent": "catch",
+    "intermediateThrowEvent": "throw",
+    "boundaryEvent": "boundary",
+}
+_UNSUPPORTED = ("complexGateway", "adHocSubProcess", "implicitThrowEvent", "choreographyTask")
+_UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400, "week": 604800, "month": 2592000}
+_SPOKEN_LENGTH = re.compile(rf"(\d+(?:\.\d+)?)[ -]*({'|'.join(_UNIT_S)})", re.IGNORECASE)
+_DURATION = TypeAdapter(timedelta)
+
+
+def read_diagram(content: bytes, name: str) -> Diagram:
+    """Return the diagram in a file's bytes, or raise a `ScenarioError` that names the element."""
+    root = parse_xml(content)
+    return _Reader(root).read(name)
+
+
+def parse_xml(content: bytes) -> Element:
+    """Return the root element of a BPMN file, with no entity expanded."""
+    if len(content) > MAX_BYTES:
+        raise ScenarioError(f"it is larger than {MAX_BYTES:,} bytes")
+    try:
+        root: Element = fromstring(content)
+    except DefusedXmlException:
+        raise ScenarioError("it declares XML entities, which are not expanded") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise ScenarioError(f"it cannot be read as XML: {error}") from None
+    if _tag(root) != "definitions":
+        raise ScenarioError(f"it is not BPMN 2.0: its root element is {root.tag[:200]}")
+    return root
+
+
+class _Reader:
+    """The reader collects the nodes and flows of one file."""
+
+    def __init__(self, root: Element) -> None:
+        self._root = root
+        self._elements = {it.get("id", ""): it for it in root.iter() if _tag(it) and it.get("id")}
+        self._nodes: dict[str, Node] = {}
+        self._flows: list[Flow] = []
+
+    def read(self, name: str) -> Diagram:
+        pool_names = {
+            self._follow(each.get("processRef")): _read_name(each)
+            for each in self._find_all("participant")
+        }
+        for process in _children(self._root, "process"):
+            key = process.get("id", "")
+            self._add(Node(key, pool_names.get(key) or _read_name(process), "pool", body=key))
+            self._read_body(process, depth=1)
+        self._attach_handlers()
+        self._name_lanes()
+        self._check_references()
+        messages = tuple(map(self._read_flow, self._find_all("messageFlow")))
+        return Diagram(name, tuple(self._nodes.values()), tuple(self._flows), messages)
+
+    def _read_body(self, holder: Element, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise _refuse(holder, f"sub-processes are nested more than {MAX_DEPTH} deep")
+        for element in holder:
+            tag = _tag(element)
+            if tag in _UNSUPPORTED:
+                raise _refuse(element, "this kind of element is not supported")
+            if tag == "sequenceFlow":
+                self._flows.append(self._read_flow(element))
+            elif tag in _KINDS:
+                self._add(node := self._read_node(element, holder.get("id", "")))
+                if node.body == node.id:
+                    self._read_body(element, depth + 1)
+            if len(self._nodes) + len(self._flows) > MAX_ELEMENTS:
+                raise ScenarioError(f"it has more than {MAX_ELEMENTS:,} nodes and flows")
+
+    def _add(self, node: Node) -> None:
+        if not node.id:
+            raise ScenarioError(f'a {node.noun} named "{node.name}" has no id')
+        if self._nodes.setdefault(node.id, node) is not node:
+            raise ScenarioError(f"{node}: another element has the same id")
+
+    def _read_node(self, element: Element, parent: str) -> Node:
+        tag = _tag(element)
+        body = self._find_body(element) if _KINDS[tag] == "subprocess" else ""
+        is_empty = _KINDS[tag] == "subprocess" and not body
+        is_event_subprocess = _is_true(element.get("triggeredByEvent"))
+        if element.get("eventGatewayType") == "Parallel":
+            raise _refuse(element, "a parallel event-based gateway is not supported")
+        if is_empty and is_event_subprocess:
+            body, is_empty = element.get("id", ""), False
+        node = Node(
+            element.get("id", ""),
+            _read_name(element),
+            "task" if is_empty else _KINDS[tag],
+            parent,
+            tag,
+            body=body,
+            attached_to=self._follow(element.get("attachedToRef")),
+            interrupts=_is_true(element.get("cancelActivity", element.get("isInterrupting", "1"))),
+            is_event_subprocess=is_event_subprocess,
+            loop=_read_loop(element),
+            documentation=_read_text(element, "documentation"),
+        )
+        if tag == "receiveTask":
+            return replace(node, trigger="message", code=self._read_code(element, "message"))
+        return self._read_trigger(element, node)
+
+    def _find_body(self, element: Element) -> str:
+        """Return the id of what holds an activity's nodes, or "" if the file has none of them."""
+        holder: Element | None = element
+        if _tag(element) == "callActivity":
+            holder = self._elements.get(self._follow(element.get("calledElement")))
+            holder = holder if holder is not None and _tag(holder) == "process" else None
+        if holder is None or not any(_tag(it) in (*_KINDS, *_UNSUPPORTED) for it in holder):
+            return ""
+        return holder.get("id", "")
+
+    def _read_trigger(self, element: Element, node: Node) -> Node:
+        referred = (self._follow(it.text) for it in _children(element, "eventDefinitionRef"))
+        candidates = [*element, *(self._elements[key] for key in referred if key in self._elements)]
+        definitions = [each for each in candidates if _tag(each).endswith("EventDefinition")]
+        if not definitions:
+            return node
+        trigger = cast("Trigger", _tag(definitions[0]).removesuffix("EventDefinition"))
+        if len(definitions) > 1 or trigger not in get_args(Trigger):
+            raise _refuse(element, "an event with several triggers is not supported")
+        node = replace(node, trigger=trigger, code=self._read_code(definitions[0], trigger))
+        if trigger == "link":
+            return replace(node, code=node.code or node.name)
+        if trigger == "timer":
+            return _read_timer(definitions[0], node)
+        return replace(node, interrupts=True) if trigger in ("error", "cancel") else node
+
+    def _read_code(self, definition: Element, trigger: Trigger) -> str:
+        if trigger == "link":
+            return _read_name(definition)
+        if trigger == "compensate":
+            return self._follow(definition.get("activityRef"))
+        key = self._follow(definition.get(f"{trigger}Ref"))
+        if (named := self._elements.get(key)) is None:
+            return key[:_MAX_NAME_CHARS]
+        return (named.get(f"{trigger}Code") or _read_name(named) or key)[:_MAX_NAME_CHARS]
+
+    def _read_flow(self, element: Element) -> Flow:
+        key, source = element.get("id", ""), self._follow(element.get("sourceRef"))
+        has_condition = any(True for _ in _children(element, "conditionExpression"))
+        return Flow(
+            key,
+            source,
+            self._follow(element.get("targetRef")),
+            _read_name(element),
+            _read_text(element, "conditionExpression") if has_condition else None,
+            source in self._elements and self._elements[source].get("default") == key,
+        )
+
+    def _attach_handlers(self) -> None:
+        for association in self._find_all("association"):
+            ends = [self._follow(association.get(end)) for end in ("sourceRef", "targetRef")]
+            for one, other in (ends, ends[::-1]):
+                event, handler = self._nodes.get(one), self._nodes.get(other)
+                if not (event and handler and event.trigger == "compensate"):
+                    continue
+                if event.attached_to in self._nodes and handler.kind in ("task", "subprocess"):
+                    activity = self._nodes[event.attached_to]
+                    self._nodes[activity.id] = replace(activity, handler=other)
+
+    def _name_lanes(self) -> None:
+        for lane in self._find_all("lane"):
+            for member in _children(lane, "flowNodeRef"):
+                if (node := self._nodes.get(self._follow(member.text))) and _read_name(lane):
+                    self._nodes[node.id] = replace(node, lane=_read_name(lane))
+
+    def _check_references(self) -> None:
+        for flow in self._flows:
+            source, target = self._nodes.get(flow.source), self._nodes.get(flow.target)
+            if not (source and target and source.parent and source.parent == target.parent):
+                named = f'"{flow.name}" ({flow.id})' if flow.name else flow.id
+                ends = " and ".join(str(each) for each in (source, target) if each) or "nothing"
+                problem = f"it must join two nodes of one process, and it touches {ends}"
+                raise ScenarioError(f"sequence flow {named}: {problem}")
+        for node in self._nodes.values():
+            host = self._nodes.get(node.attached_to)
+            is_attached = (
+                host and host.kind in ("task", "subprocess") and host.parent == node.parent
+            )
+            if (node.kind == "boundary" or node.attached_to) and not is_attached:
+                raise ScenarioError(f"{node}: it is attached to no activity beside it")
+
+    def _follow(self, reference: str | None) -> str:
+        """Return the id that a reference names. It may have a namespace's prefix."""
+        key = (reference or "").strip()
+        return key if key in self._elements else key.rpartition(":")[2]
+
+    def _find_all(self, tag: str) -> Iterator[Element]:
+        return self._root.iter(f"{{{NAMESPACE}}}{tag}")
+
+
+def _read_loop(activity: Element) -> Loop | None:
+    for element in _children(activity, "standardLoopCharacteristics"):
+        most = _read_count(element.get("loopMaximum", ""))
+        return Loop("standard", most, tests_first=_is_true(element.get("testBefore")))
+    for element in _children(activity, "multiInstanceLoopCharacteristics"):
+        count = _read_count(_read_text(element, "loopCardinality"))
+        if count and count > MAX_ITEMS:
+            raise _refuse(activity, f"it has more than {MAX_ITEMS} instances")
+        return Loop(
+            "sequential" if _is_true(element.get("isSequential")) else "parallel",
+            count,
+            may_end_early=bool(_read_text(element, "completionCondition")),
+        )
+    return None
+
+
+def _read_count(text: str) -> int | None:
+    found = re.fullmatch(r"(?:[$#]\{|=)?\s*([0-9]{1,9})\s*\}?", text.strip())
+    return (int(found[1]) or None) if found else None
+
+
+def _read_timer(definition: Element, node: Node) -> Node:
+    """Return the event with its length: from ISO 8601, else from words such as `7 days`."""
+    text = _read_text(definition, "timeDuration") or _read_text(definition, "timeCycle")
+    text = text.strip("=\"' ")
+    repeats = 1
+    if cycle := re.match(r"R([0-9]{0,9})/", text):
+        repeats = min(int(cycle[1] or MAX_TIMER_REPEATS), MAX_TIMER_REPEATS)
+    try:
+        seconds = _DURATION.validate_python(text.rpartition("/")[2]).total_seconds()
+    except ValidationError:
+        spoken = _SPOKEN_LENGTH.search(f"{text} {node.name}")
+        seconds = float(spoken[1]) * _UNIT_S[spoken[2].lower()] if spoken else DEFAULT_TIMER_S
+    if not 0 <= seconds <= MAX_TIMER_S:
+        raise ScenarioError(f"{node}: a timer runs for between no time and ten years")
+    return replace(node, timer_s=float(seconds), repeats=repeats)
+
+
+def _tag(element: Element) -> str:
+    """Return a standard element's name, or "" for any other."""
+    namespace, _, name = element.tag.rpartition("}")
+    return name if namespace == "{" + NAMESPACE else ""
+
+
+def _children(element: Element, tag: str) -> Iterator[Element]:
+    return (child for child in element if _tag(child) == tag)
+
+
+def _read_name(element: Element) -> str:
+    return " ".join(element.get("name", "").split())[:_MAX_NAME_CHARS]
+
+
+def _read_text(element: Element, tag: str) -> str:
+    texts = (child.text or "" for child in _children(element, tag))
+    return " ".join(" ".join(texts).split())[:_MAX_TEXT_CHARS]
+
+
+def _is_true(value: str | None) -> bool:
+    return (value or "").strip() in ("true", "1")
+
+
+def _refuse(element: Element, problem: str) -> ScenarioError:
+    name, key = _read_name(element), element.get("id", "")
+    named = f'"{name}" ({key})' if name else key
+    return ScenarioError(f"{_tag(element)} {named}: {problem}")

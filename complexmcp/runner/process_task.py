@@ -1,0 +1,278 @@
+"""A blueprint is a checked diagram with its bindings, and builds the process task for each seed."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic_core import to_jsonable_python
+
+from complexmcp.baselines.oracle import Oracle
+from complexmcp.baselines.process_policy import follow_process
+from complexmcp.core.errors import ScenarioError, ToolError, errors_from
+from complexmcp.core.trace import Call
+from complexmcp.core.user_code import find_error_line, format_with_location, load_module
+from complexmcp.core.values import Json
+from complexmcp.processes.bindings import make_arguments, match_call
+from complexmcp.processes.briefing import write_briefing
+from complexmcp.processes.conformance import replay_cases
+from complexmcp.processes.expressions import parse_expression
+from complexmcp.processes.model import Binding, Diagram, Node, ProcessCase, ProcessData
+from complexmcp.processes.reader import MAX_BYTES, read_diagram
+from complexmcp.processes.server import LiveProcess, name_tools
+from complexmcp.processes.soundness import check_soundness, choose_pool, try_case
+from complexmcp.runner.reference import ORACLE_WALL_S, list_steps
+from complexmcp.runner.runner import EpisodeRunner
+from complexmcp.runner.source import SourceContext
+from complexmcp.scenario.model import Latency, Limits, Scenario
+from complexmcp.scenario.section import unknown
+from complexmcp.sim.call import PendingCall
+from complexmcp.sim.simulation import EpisodeConfig, Simulation
+from complexmcp.sim.tool_list import ToolSelection
+from complexmcp.tasks.catalogue import seeded_world
+from complexmcp.tasks.task import Task
+from complexmcp.world.state import World
+from complexmcp.world.toolbox import Toolbox
+from complexmcp.world.tools import SimTool
+
+_DRAWS_OF_A_CASE = 20
+_UNBOUNDED = 1_000_000
+_UNBOUNDED_S = 1e11
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A blueprint holds what all the seeds of one process entry share. It can be pickled."""
+
+    data: ProcessData = field(compare=False)
+    """It has no cases yet."""
+    revision: str
+    """A hash of the entry and its files."""
+    case_count: int = 1
+    given_as: Literal["procedure", "xml"] = "procedure"
+    case_data: str | None = None
+    functions: tuple[tuple[str, str], ...] = ()
+    """Each activity that is bound to a function, with where that function is."""
+
+    @classmethod
+    def read(cls, entry: Any, context: SourceContext) -> Self:
+        """Return the blueprint for a `ProcessEntry`, and warn of any flaw that it can run with."""
+        path = Path(entry.process).expanduser()
+        with errors_from(f"process: {entry.process}"):
+            try:
+                with path.open("rb") as file:
+                    content = file.read(MAX_BYTES + 1)
+            except OSError as error:
+                raise ScenarioError(f"it cannot be read: {error.strerror}") from None
+            diagram, pool, flaws = _read_and_check(content, path.stem, entry.pool)
+        for flaw in flaws:
+            warnings.warn(f"{entry.process}: {flaw}", stacklevel=1)
+        toolbox = context.catalogue.toolbox
+        tasks = [node for node in diagram.walk(pool) if node.kind == "task"]
+        bindings: dict[str, Binding] = {}
+        functions: dict[str, str] = {}
+        for name, bound in entry.bind.items():
+            with errors_from(f"bind.{name}"):
+                binding = Binding(bound.tool, bound.arguments, bound.free, bound.result)
+                _check_binding(binding, toolbox)
+                for node in _find_named(tasks, name, "activity"):
+                    bindings[node.id] = binding
+                    functions |= {node.id: bound.python} if bound.python else {}
+        tools = name_tools(diagram, pool, [*toolbox.tools, "clock_wait", "submit_answer"])
+        tools |= {key: binding.tool for key, binding in bindings.items() if binding.tool}
+        data = ProcessData(_set_conditions(diagram, entry.conditions), pool.id, (), tools, bindings)
+        code = [_load(each) for each in (entry.data, *functions.values()) if each]
+        files = [Path(inspect.getfile(each)).read_bytes() for each in code]
+        parts = [entry.model_dump_json().encode(), content, *files]
+        revision = blake2b(b"".join(parts), digest_size=8).hexdigest()
+        return cls(data, revision, entry.cases, entry.given_as, entry.data, (*functions.items(),))
+
+    def build(self, seed: int, context: SourceContext) -> ProcessTask:
+        scenario = context.scenario
+        timing = scenario.locale, scenario.long_new_ids, scenario.latency, scenario.think_s
+        return _build(self, seed, context.catalogue.toolbox, *timing)
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessTask:
+    """A process task is one seed's task, with the code that its episodes need."""
+
+    task: Task
+    tools: Mapping[str, SimTool]
+    live: LiveProcess
+    setup: World
+
+    def configure(self, config: EpisodeConfig) -> EpisodeConfig:
+        """Return the config with the process's records and policy, and limits that fit it."""
+        data, scenario, usual = config.task.process, config.scenario, Limits()
+        assert data
+        needed = {"calls": data.max_calls, "time_s": data.time_s, "turns": data.max_calls}
+        unset = {
+            k: v for k, v in needed.items() if getattr(scenario.limits, k) == getattr(usual, k)
+        }
+        scenario = scenario.model_copy(update={"limits": scenario.limits.model_copy(update=unset)})
+        policy = partial(follow_process, self.live)
+        return replace(config, scenario=scenario, prepare=self._prepare, policy=policy)
+
+    def _prepare(self, simulation: Simulation) -> None:
+        env, live = simulation.env, self.live
+        env.world.start_from(self.setup)
+        bound = {binding.tool for binding in live.data.bindings.values()}
+
+        def record_step(call: PendingCall) -> None:
+            record, tool = call.record, call.tool.plain_name
+            status = call.error.status if call.error and not record.fault_hit else None
+            if tool in bound and not record.traits.twin and (status or record.reply_json):
+                run = live.follow(env.world, env.clock.now_s)
+                if step := match_call(run, tool, record, status):
+                    with env.acting("process"):
+                        live.record(env.world, run, **step)
+
+        simulation.injector.observe(record_step)
+
+
+@lru_cache(maxsize=32)
+def _read_and_check(content: bytes, name: str, pool: str | None) -> tuple[Diagram, Node, list[str]]:
+    diagram = read_diagram(content, name)
+    chosen = choose_pool(diagram, pool)
+    return diagram, chosen, check_soundness(diagram, chosen)
+
+
+def _find_named(elements: list[Any], name: str, noun: str) -> list[Any]:
+    """Return the element with this id, or all that have this name."""
+    found = [it for it in elements if it.id == name]
+    found = found or [it for it in elements if it.name == " ".join(name.split())]
+    if not found:
+        raise ScenarioError(unknown(noun, name, [it.name or it.id for it in elements]))
+    return found
+
+
+def _check_binding(binding: Binding, toolbox: Toolbox) -> None:
+    if not binding.tool:
+        return
+    tool, given = toolbox.get(binding.tool), binding.arguments | binding.free
+    for name in given:
+        if name not in tool.parameters:
+            raise ScenarioError(unknown("argument", name, tool.parameters))
+    if missing := sorted(tool.required - given.keys()):
+        raise ScenarioError(f'{tool.name} needs the argument "{missing[0]}"')
+
+
+def _set_conditions(diagram: Diagram, conditions: Mapping[str, str]) -> Diagram:
+    """Return the diagram with these conditions on the flows that they name."""
+    texts = {}
+    for name, text in conditions.items():
+        with errors_from(f"conditions.{name}"):
+            first, *others = _find_named([*diagram.flows], name, "flow")
+            if others:
+                ids = ", ".join(flow.id for flow in (first, *others))
+                raise ScenarioError(f"several flows have this name; give one of the ids {ids}")
+            if not parse_expression(text):
+                raise ScenarioError("expected comparisons of values, such as `order.total > 100`")
+            texts[first.id] = text
+    flows = (replace(it, condition=texts.get(it.id, it.condition)) for it in diagram.flows)
+    return replace(diagram, flows=tuple(flows)) if texts else diagram
+
+
+def _load(reference: str) -> Callable[..., Any]:
+    source, _, name = reference.rpartition(":")
+    if not source:
+        raise ScenarioError(f'expected "file.py:function", not "{reference[:80]}"')
+    function: Callable[..., Any] | None = getattr(load_module(source), name, None)
+    if not function or not inspect.isfunction(function) or inspect.iscoroutinefunction(function):
+        raise ScenarioError(f"{source} has no plain function named {name}")
+    return function
+
+
+def _call_function(function: Callable[..., Any], binding: Binding, values: Json) -> Json:
+    """Call a bound function. A parameter with no argument gets the case's value of its name."""
+    parameters = inspect.signature(function).parameters
+    try:
+        arguments = {name: values[name] for name in parameters if name in values}
+        arguments |= make_arguments(binding, values)
+        inspect.signature(function).bind(**arguments)
+    except (LookupError, TypeError) as lack:
+        raise ToolError(409, f"This activity lacks a value that it needs: {lack}.") from None
+    return to_jsonable_python(function(**arguments))
+
+
+def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
+    """Return the cases. Each is drawn again until the agent has something to do in it."""
+    seed, count = world.seeded.seed, blueprint.case_count
+    rng = world.seeded.rng("process cases")
+    given: list[Json] = [{}] * count
+    if blueprint.case_data:
+        try:
+            given = to_jsonable_python([*islice(_load(blueprint.case_data)(world, rng), count)])
+        except Exception as error:
+            raise ScenarioError(f"data: {format_with_location(error)}") from error
+        if len(given) < count or not all(isinstance(each, dict) for each in given):
+            raise ScenarioError(f"data: it must give a dict for each of the {count} cases")
+    first = rng.between(1000, 8999)
+
+    def draw(index: int) -> ProcessCase:
+        for attempt in range(_DRAWS_OF_A_CASE):
+            case = ProcessCase(f"CASE-{first + index}", f"{seed} {index} {attempt}", given[index])
+            if try_case(replace(blueprint.data, cases=(case,))).placements:
+                return case
+        raise ScenarioError("no case of it reaches an activity")
+
+    return tuple(map(draw, range(count)))
+
+
+@lru_cache(maxsize=256)
+def _build(
+    blueprint: Blueprint,
+    seed: int,
+    toolbox: Toolbox,
+    locale: str,
+    long_new_ids: bool,
+    latency: Latency,
+    think_s: float,
+) -> ProcessTask:
+    """Return the task, with limits that follow from the oracle's run without faults."""
+    name, setup = blueprint.data.diagram.name, World(seeded_world(seed, locale, long_new_ids))
+    with errors_from(f"process {name}, seed {seed}"):
+        cases = _draw_cases(blueprint, setup)
+        data = replace(blueprint.data, cases=cases, max_calls=_UNBOUNDED, time_s=_UNBOUNDED_S)
+        functions = {
+            activity: partial(_call_function, _load(reference), data.bindings[activity])
+            for activity, reference in blueprint.functions
+        }
+        live = LiveProcess(data, functions)
+        tools = live.make_tools()
+        bound = [each.tool for each in data.bindings.values() if each.tool]
+        names = {*tools, *(partner for tool in bound for partner in toolbox.with_partners(tool))}
+        text = write_briefing(data, blueprint.given_as)
+        task = Task(name, text, (), (), (), tuple(sorted(names)), scorer="process", process=data)
+        draft = ProcessTask(task, tools, live, setup)
+        calm = Scenario(tasks=(name,), locale=locale, latency=latency, think_s=think_s)
+        selection = ToolSelection(toolbox.with_own(tools), task.tools, None, seed, 0)
+        config = draft.configure(EpisodeConfig(calm, (), setup.seeded, task, selection))
+        result = EpisodeRunner(config, Oracle, ORACLE_WALL_S).run()
+        if problem := find_error_line(result.error or "") or _explain_stop(data, result.events):
+            raise ScenarioError(f"the oracle cannot carry it out: {problem}")
+    steps, usual = list_steps(result.events), Limits()
+    timers_s = sum(node.timer_s * node.repeats for node in data.diagram.nodes)
+    time_s = usual.time_s + 2 * result.end.at_s + timers_s
+    data = replace(data, max_calls=max(usual.calls, 4 * len(steps)), time_s=time_s)
+    return replace(draft, task=replace(task, process=data, reference_run=steps))
+
+
+def _explain_stop(data: ProcessData, events: Any) -> str:
+    """Return why a run without faults did not take every case to its end, or else ""."""
+    replays = replay_cases(data, events)
+    if problems := [replay.problem for replay in replays if replay.problem]:
+        return problems[0]
+    if not (deviations := [each for replay in replays for each in replay.deviations]):
+        return ""
+    refusals = [it for it in events if isinstance(it, Call) and it.is_error]
+    last = f" {refusals[-1].tool} said: {refusals[-1].text}" if refusals else ""
+    return deviations[0].reason + last
