@@ -129,6 +129,8 @@ class Shape:
     is_expanded: bool = False
     title: str | None = None
     """The name of a lane or a participant. It is None for a node."""
+    is_vertical: bool = False
+    """True for a lane or a participant that has its name along its top."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from complexmcp.core.errors import ScenarioError
 from complexmcp.processes.model import Diagram, Flow, Kind, Loop, Node, Trigger
+from complexmcp.processes.pages import add_pages
 
 NAMESPACE = "http://www.omg.org/spec/BPMN/20100524/MODEL"
 MAX_BYTES = 10_000_000
@@ -53,7 +54,7 @@ _DURATION = TypeAdapter(timedelta)
 def read_diagram(content: bytes, name: str) -> Diagram:
     """Return the diagram in a file's bytes, or raise a `ScenarioError` that names the element."""
     root = parse_xml(content)
-    return _Reader(root).read(name)
+    return add_pages(_Reader(root).read(name), root)
 
 
 def parse_xml(content: bytes) -> Element:
