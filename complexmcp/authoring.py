@@ -13,6 +13,7 @@ from complexmcp.tasks.jobs import JobBuilder, SimulatedUser, job, time_of_day
 from complexmcp.tasks.recipe import Plan, recipe
 from complexmcp.world.records import Cursor, Lifecycle, Limit, Page, Record, page, ungraded
 from complexmcp.world.server import IdempotencyKey, SimServer, Slow, tool
+from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState, Row, table
 
 # These older spellings keep working. The manual shows only the new ones.
@@ -46,6 +47,7 @@ __all__ = [
     "Subject",
     "TaskGrammar",
     "ToolError",
+    "World",
     "derive",
     "incidental",
     "job",
