@@ -74,7 +74,11 @@ class Blueprint:
             diagram, pool, flaws = _read_and_check(content, path.stem, entry.pool)
         for flaw in flaws:
             warnings.warn(f"{entry.process}: {flaw}", stacklevel=1)
-        toolbox = context.catalogue.toolbox
+        return cls.of(entry, diagram, pool, content, context.catalogue.toolbox)
+
+    @classmethod
+    def of(cls, entry: Any, diagram: Diagram, pool: Node, content: bytes, toolbox: Toolbox) -> Self:
+        """Return the blueprint for a sound diagram, which `content` tells from any other."""
         tasks = [node for node in diagram.walk(pool) if node.kind == "task"]
         bindings: dict[str, Binding] = {}
         functions: dict[str, str] = {}
