@@ -12,39 +12,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
-from complexmcp.core.errors import ScenarioError
 from complexmcp.core.rng import Rng
+from complexmcp.processes.constructs import CONSTRUCTS
 from complexmcp.processes.model import Diagram, Flow, Kind, Loop, Node, Trigger
 from complexmcp.processes.vocabulary import DEPARTMENTS, DURATIONS_S, LEVELS, PARTNERS, Vocabulary
-from complexmcp.scenario.section import unknown
 
 T = TypeVar("T")
-
-CONSTRUCTS = (
-    "exclusive",
-    "parallel",
-    "inclusive",
-    "event_based",
-    "subprocess",
-    "call_activity",
-    "loop",
-    "multi_instance",
-    "timer",
-    "message",
-    "signal",
-    "error",
-    "escalation",
-    "conditional",
-    "link",
-    "terminate",
-    "boundary",
-    "event_subprocess",
-    "compensation",
-    "pool",
-)
-MAX_ACTIVITIES = 300
-"""A diagram of this size still fits within the reader's limit on elements."""
-MAX_DEPTH = 10
 
 _TASK_TAGS = ("task", "userTask", "userTask", "serviceTask", "manualTask", "businessRuleTask")
 _TAGS: dict[Kind, str] = {
@@ -68,15 +41,9 @@ def generate_diagram(
     """Return a sound diagram with exactly this many tasks, in blocks nested at most `depth` deep.
 
     Each of `constructs` is used once, where there is room, before any is used again. A construct
-    brings what it cannot do without, such as the gateway at which an error is decided.
+    brings what it cannot do without, such as the gateway at which an error is decided. The
+    process to carry out is the first pool.
     """
-    if not 1 <= activities <= MAX_ACTIVITIES:
-        raise ScenarioError(f"activities: expected 1 to {MAX_ACTIVITIES}, not {activities}")
-    if not 1 <= depth <= MAX_DEPTH:
-        raise ScenarioError(f"depth: expected 1 to {MAX_DEPTH}, not {depth}")
-    for name in constructs:
-        if name not in CONSTRUCTS:
-            raise ScenarioError(f"constructs: {unknown('construct', name, CONSTRUCTS)}")
     return _Generator(Rng("process", seed), activities, constructs).generate(depth)
 
 

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from complexmcp.processes.constructs import CONSTRUCTS, MAX_ACTIVITIES, MAX_DEPTH
 from complexmcp.runner.source import SourceContext, TaskSource
 from complexmcp.scenario.model import TaskEntry
-from complexmcp.scenario.section import Count, Section, Text, problem_at
+from complexmcp.scenario.section import Count, Names, Section, Text, problem_at, unknown
 from complexmcp.sim.simulation import EpisodeConfig
+from complexmcp.tasks.catalogue import CACHED_SEEDS
 from complexmcp.tasks.task import Task
+from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import SimTool
 
 if TYPE_CHECKING:
+    from complexmcp.processes.model import Diagram
     from complexmcp.runner.process_task import Blueprint, ProcessTask
 
 MAX_CASES = 50
@@ -38,10 +43,42 @@ class BindEntry(Section):
         return self
 
 
-class ProcessEntry(TaskEntry):
-    """This entry asks for a BPMN file as a task: `{process: PATH}`."""
+class GeneratedProcess(Section):
+    """This section describes the diagrams to generate, of which each seed gets its own."""
 
-    process: Annotated[str, BeforeValidator(lambda it: str(it) if isinstance(it, Path) else it)]
+    activities: Annotated[Count, Field(le=MAX_ACTIVITIES)] = 12
+    depth: Annotated[Count, Field(le=MAX_DEPTH)] = 3
+    constructs: Names = CONSTRUCTS
+
+    @model_validator(mode="after")
+    def _check_constructs(self) -> Self:
+        for name in self.constructs:
+            if name not in CONSTRUCTS:
+                raise problem_at("constructs", unknown("construct", name, CONSTRUCTS))
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"process-{self.activities}"
+
+    def generate(self, seed: int) -> Diagram:
+        from complexmcp.processes.generator import generate_diagram
+
+        return replace(generate_diagram(seed, **dict(self)), name=self.name)
+
+
+def _parse_process(given: object) -> str | GeneratedProcess:
+    if isinstance(given, str | Path):
+        return str(given)
+    if isinstance(given, Mapping | GeneratedProcess):
+        return GeneratedProcess.model_validate(given)
+    raise ValueError("expected a BPMN file's path, or {activities: N}")
+
+
+class ProcessEntry(TaskEntry):
+    """This entry asks for a process: `{process: PATH}` or `{process: {activities: N}}`."""
+
+    process: Annotated[str | GeneratedProcess, BeforeValidator(_parse_process)]
     pool: Text | None = None
     cases: Annotated[Count, Field(le=MAX_CASES)] = 1
     given_as: Literal["procedure", "xml"] = "procedure"
@@ -49,10 +86,19 @@ class ProcessEntry(TaskEntry):
     bind: dict[Text, BindEntry] = Field(default_factory=dict)
     conditions: dict[Text, str] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _check_file_keys(self) -> Self:
+        for key in ("pool", "data", "bind", "conditions"):
+            if getattr(self, key) and not isinstance(self.process, str):
+                raise problem_at(key, "it needs a file; `complexmcp process` writes one")
+        return self
+
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
     def within(self, folder: Path) -> Self:
+        if not isinstance(self.process, str):
+            return self
         bind = {
             name: each.model_copy(update={"python": _locate(each.python, folder)})
             for name, each in self.bind.items()
@@ -65,26 +111,29 @@ class ProcessEntry(TaskEntry):
 
 @dataclass(frozen=True)
 class ProcessSource(TaskSource[ProcessEntry]):
-    """This source reads and checks a diagram once, and draws its cases for each seed."""
+    """This source draws each seed's cases, for a file's diagram or for one that it generates."""
 
     entry_type = ProcessEntry
     has_own_tools = True
 
-    blueprint: Blueprint
+    blueprint: Blueprint | None = None
+    """A file is read and checked once. It is None if each seed has its own diagram."""
 
     @classmethod
     def open(cls, entry: ProcessEntry, context: SourceContext) -> Sequence[Self]:
         from complexmcp.runner.process_task import Blueprint
 
-        return [cls(entry, Blueprint.read(entry, context))]
+        is_file = isinstance(entry.process, str)
+        return [cls(entry, Blueprint.read(entry, context) if is_file else None)]
 
     @property
     def name(self) -> str:
-        return self.blueprint.data.diagram.name
+        process = self.entry.process
+        return Path(process).stem if isinstance(process, str) else process.name
 
     @property
     def revision(self) -> str:
-        return self.blueprint.revision
+        return self.blueprint.revision if self.blueprint else ""
 
     def make_task(self, seed: int, context: SourceContext) -> Task:
         return self._build(seed, context).task
@@ -96,7 +145,18 @@ class ProcessSource(TaskSource[ProcessEntry]):
         return self._build(config.seed, context).configure(config)
 
     def _build(self, seed: int, context: SourceContext) -> ProcessTask:
-        return self.blueprint.build(seed, context)
+        blueprint = self.blueprint or _generate(self.entry, seed, context.catalogue.toolbox)
+        return blueprint.build(seed, context)
+
+
+@lru_cache(maxsize=CACHED_SEEDS)
+def _generate(entry: ProcessEntry, seed: int, toolbox: Toolbox) -> Blueprint:
+    """Return a seed's blueprint. Its diagram is sound by construction, so it is not checked."""
+    from complexmcp.runner.process_task import Blueprint
+
+    assert isinstance(entry.process, GeneratedProcess)
+    diagram = entry.process.generate(seed)
+    return Blueprint.of(entry, diagram, diagram.pools[0], str(seed).encode(), toolbox)
 
 
 def _locate(reference: str | None, folder: Path) -> str | None:
