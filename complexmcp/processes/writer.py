@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from complexmcp.processes.implied import Implied
+from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Box, Diagram, Flow, Kind, Loop, Node, Page
 from complexmcp.processes.reader import NAMESPACE
 
@@ -62,7 +63,7 @@ class _Writer:
             self._write_body(process, pool)
         if self._with_layout:
             self._root.attrib |= {"id": self._implied.make_id("definitions"), **_LAYOUT_NAMESPACES}
-            for page in self._diagram.pages:
+            for page in lay_out(self._diagram):
                 self._write_page(page)
         return self._root
 
