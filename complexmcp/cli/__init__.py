@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from complexmcp.cli.demo import demo
 from complexmcp.cli.diff import diff
 from complexmcp.cli.play import play
+from complexmcp.cli.process import process
 from complexmcp.cli.rate import rate
 from complexmcp.cli.run import run
 from complexmcp.cli.serve import proxy, serve
@@ -39,7 +40,12 @@ _SECTIONS: dict[str, Mapping[str, Callable[..., object]]] = {
         "replay": replay,
         "regrade": regrade,
     },
-    "Work on tasks": {"list": list_installed, "check": check, "import": import_tasks},
+    "Work on tasks": {
+        "list": list_installed,
+        "check": check,
+        "import": import_tasks,
+        "process": process,
+    },
     "Test real MCP servers": {"proxy": proxy, "chat": chat, "compat": compat, "load": load},
 }
 
