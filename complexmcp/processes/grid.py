@@ -58,7 +58,8 @@ class Grid:
             self._remaining[key] = max(lengths, default=0)
         for key in reversed(order):
             for edge in self._leaving[key]:
-                self.columns[edge.target] = max(self.columns[edge.target], self.columns[key] + 1)
+                column = self.columns[key] + self._count_columns(edge)
+                self.columns[edge.target] = max(self.columns[edge.target], column)
         for node in nodes:
             if node.is_event_subprocess:
                 self.columns[node.id] = max(self.columns.values()) + 1
@@ -85,6 +86,12 @@ class Grid:
 
     def _find_host(self, key: str) -> str:
         return self._diagram[key].attached_to or key
+
+    def _count_columns(self, edge: Edge) -> int:
+        """Return an edge's least length. A join keeps clear of what follows a boundary event."""
+        diagram = self._diagram
+        is_join = diagram[edge.target].kind in GATEWAYS and len(diagram.incoming[edge.target]) > 1
+        return 2 if is_join and diagram.boundaries[edge.flow.source] else 1
 
     def _break_cycles(self, roots: list[str]) -> list[str]:
         """Set apart the edges that lead back, and return each node after all that follow it."""

@@ -5,7 +5,7 @@ Sub-processes are expanded, pools are stacked, and each called process has a pag
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from textwrap import wrap
 from typing import TypeAlias
@@ -24,7 +24,6 @@ _TRACK = 12
 """The distance between two lines that run side by side."""
 _HEADER = 30
 """The room for the name of a pool, a lane or a sub-process."""
-_POOL_GAP = 70
 _BOUNDARY_STEP = 96
 _ORIGIN = 40
 
@@ -125,29 +124,39 @@ class _Layout:
         ]
         width = max(400, *(body.width for body in bodies))
         page, y = _Drawing(), 0.0
-        for party, body in zip(parties, bodies, strict=True):
+        gaps = [self._choose_gap(flow) for flow in self._messages]
+        for level, (party, body) in enumerate(zip(parties, bodies, strict=True)):
             body.widen(width)
             box = (0, y, _HEADER + width, body.height or 60)
             page.shapes.append(Shape(party.id, box, title=party.name))
             page.paste(body, _HEADER, y)
-            y += box[3] + _POOL_GAP
+            y += box[3] + 3 * _MARGIN + _TRACK * sum(gap == level for gap in gaps)
         boxes = {shape.element: shape.box for shape in page.shapes}
-        page.lines += [self._route_message(it, n, boxes) for n, it in enumerate(self._messages)]
+        tracks: Counter[int] = Counter()
+        for flow, gap in zip(self._messages, gaps, strict=True):
+            _, top, _, height = boxes[parties[gap].id]
+            tracks[gap] += 1
+            page.lines.append(self._route_message(flow, top + height, tracks[gap], boxes))
         return page.to_page(self.implied.collaboration)
 
-    def _route_message(self, flow: Flow, number: int, boxes: dict[str, Box]) -> Line:
-        """Lead both ends of a message flow to a gap between pools, and join them there."""
-        near, far = sorted((flow.source, flow.target), key=lambda it: it in self.diagram.by_id)
-        is_above = self._levels[far] < self._levels[near]
-        _, top, _, height = boxes[self.implied.participants[self._levels[near]].id]
-        y = (top - _POOL_GAP if is_above else top + height) + 2 * _TRACK + number % 3 * _TRACK
-        one = self._reach_gap(
-            far, far == flow.source, 2 * _HEADER + number * _TRACK % 300, y, boxes
-        )
-        other = self._reach_gap(near, near == flow.source, one[-1][0], y, boxes)
-        points = one + other[::-1] if far == flow.source else other + one[::-1]
+    def _sort_ends(self, flow: Flow) -> list[str]:
+        """Return a message flow's ends. A participant comes last, since any x will do for it."""
+        return sorted((flow.source, flow.target), key=lambda it: it not in self.diagram.by_id)
+
+    def _choose_gap(self, flow: Flow) -> int:
+        """Return the number of the pool beneath which a message flow runs sideways."""
+        first, last = (self._levels[end] for end in self._sort_ends(flow))
+        return last - 1 if first < last else last
+
+    def _route_message(self, flow: Flow, top: float, track: int, boxes: dict[str, Box]) -> Line:
+        """Lead both ends of a message flow to its track in a gap between pools, and join them."""
+        first, last = self._sort_ends(flow)
+        y = top + _MARGIN + track * _TRACK
+        one = self._reach_gap(first, first == flow.source, _HEADER + track % 10 * 36, y, boxes)
+        other = self._reach_gap(last, last == flow.source, one[-1][0], y, boxes)
+        points = one + other[::-1] if first == flow.source else other + one[::-1]
         width, height = _measure(flow.name)
-        label = (one[-1][0] + 4, y - height / 2 - (10 if is_above else -10), width, height)
+        label = (max(one[-1][0], other[-1][0]) + 4, y - height / 2, width, height)
         return Line(flow.id, _straighten(points), label if flow.name else None)
 
     def _reach_gap(
@@ -159,7 +168,7 @@ class _Layout:
         y = top + height if sign > 0 else top
         node = self.diagram.by_id.get(key)
         if node:
-            x = left + ((36 if sends else 20) if _is_activity(node) else width / 2)
+            x = left + ((42 if sends else 28) if _is_activity(node) else width / 2)
         points = [(x, y)]
         if node and node.attached_to:
             points = [(x, top + height), (x, y := top + height + _TRACK)]
@@ -227,7 +236,7 @@ class _Body:
         if inside := self._insides.get(node.id):
             return max(inside.width, least, 140), inside.height + _HEADER + _MARGIN
         longest = max(map(len, node.name.split()), default=0)
-        for_text = min(max(longest * 7 + 10, len(node.name) * 2.5), 300) // 20 * 20
+        for_text = min(max(longest * 7 + 10, len(node.name) * 3.5), 300) // 20 * 20
         return max(100, least, for_text + 20 * (for_text >= 100)), 80
 
     def _choose_turn(self, edge: Edge, leaves: bool) -> tuple[int, int] | None:
