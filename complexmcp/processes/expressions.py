@@ -19,6 +19,7 @@ _WRAPPER = re.compile(r"[$#]\{(.*)\}|=(.*)", re.DOTALL)
 _TOKEN = re.compile(r""""[^"]*"|'[^']*'|[=!]==?|[<>]=|&&|\|\||[=!]|\w+""")
 _SPELLINGS = {"&&": " and ", "||": " or ", "!": " not ", "=": "==", "===": "==", "!==": "!="}
 _SPELLINGS |= {"true": "True", "false": "False", "null": "None"}
+_SPELLINGS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -105,7 +106,7 @@ def _sample_around(value: Json) -> list[Json]:
     if isinstance(value, int | float):
         gap = max(1, round(abs(value) / 4)) if isinstance(value, int) else abs(value) / 4 or 1
         return [value, round(value - gap, 6), round(value + gap, 6)]
-    return [value, "other"]
+    return [value, "another" if value == "other" else "other"]
 
 
 def _is_literal(node: ast.expr) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from complexmcp.core.errors import ScenarioError
 from complexmcp.core.values import Json
 
 Kind: TypeAlias = Literal[
@@ -115,6 +116,15 @@ class Flow:
     is_default: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Flaw:
+    """A flaw is something that cannot be run as it is written. It bars only the pool it is in."""
+
+    holder: str
+    """The id of the process or sub-process that it is in, or "" if it bars no pool."""
+    problem: str
+
+
 Box: TypeAlias = tuple[float, float, float, float]
 """Its left, top, width and height."""
 
@@ -162,6 +172,7 @@ class Diagram:
     message_flows: tuple[Flow, ...] = field(default=(), repr=False)
     pages: tuple[Page, ...] = field(default=(), repr=False)
     """The modeller's layout, if the file has one."""
+    flaws: tuple[Flaw, ...] = field(default=(), repr=False)
 
     def __getitem__(self, node_id: str) -> Node:
         return self.by_id[node_id]
@@ -223,6 +234,15 @@ class Diagram:
             inner = dict.fromkeys(it.body for it in self.children[body] if it.body)
             bodies += [each for each in inner if each not in bodies]
         return found
+
+    def check_flaws(self, pool: Node) -> list[str]:
+        """Raise a `ScenarioError` for a flaw within a pool. Return the others, as warnings."""
+        bodies = {node.body for node in (pool, *self.walk(pool)) if node.body}
+        for flaw in self.flaws:
+            if flaw.holder in bodies:
+                raise ScenarioError(flaw.problem)
+        where = "; it is outside the agent's pool"
+        return [flaw.problem + where * bool(flaw.holder) for flaw in self.flaws]
 
     def find_starts(self, holder: Node) -> list[Node]:
         return [node for node in self.children[holder.body] if node.kind == "start"]

@@ -1,9 +1,12 @@
 """The reader turns a BPMN 2.0 file from any modelling tool into a `Diagram`.
 
-It reads the standard's own elements, under any prefix, and passes over tools' extensions.
+It reads the standard's own elements, under any prefix, and passes over tools' extensions. It
+puts right the slips of exporters whose meaning is clear, and records the rest as flaws.
 """
 
+import codecs
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -15,11 +18,12 @@ from defusedxml.ElementTree import fromstring
 from pydantic import TypeAdapter, ValidationError
 
 from complexmcp.core.errors import ScenarioError
-from complexmcp.processes.model import Diagram, Flow, Kind, Loop, Node, Trigger
+from complexmcp.processes.model import Diagram, Flaw, Flow, Kind, Loop, Node, Trigger
 from complexmcp.processes.pages import add_pages
 
 NAMESPACE = "http://www.omg.org/spec/BPMN/20100524/MODEL"
 MAX_BYTES = 10_000_000
+MAX_TAGS = 400_000
 MAX_ELEMENTS = 3000
 """The most nodes and flows in one file."""
 MAX_DEPTH = 20
@@ -45,7 +49,15 @@ _KINDS: dict[str, Kind] = {
     "intermediateThrowEvent": "throw",
     "boundaryEvent": "boundary",
 }
-_UNSUPPORTED = ("complexGateway", "adHocSubProcess", "implicitThrowEvent", "choreographyTask")
+_UNSUPPORTED: dict[str, Kind] = {
+    "complexGateway": "inclusive",
+    "adHocSubProcess": "subprocess",
+    "implicitThrowEvent": "throw",
+    "choreographyTask": "task",
+}
+"""Each with what stands in for it in a pool that the simulator plays."""
+_NODES = _KINDS | _UNSUPPORTED
+_DECLARATION = re.compile(rb"""\s*<\?xml[^>]{0,80}encoding\s*=\s*["']([\w.-]{1,40})""")
 _UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400, "week": 604800, "month": 2592000}
 _SPOKEN_LENGTH = re.compile(rf"(\d+(?:\.\d+)?)[ -]*({'|'.join(_UNIT_S)})", re.IGNORECASE)
 _DURATION = TypeAdapter(timedelta)
@@ -61,15 +73,38 @@ def parse_xml(content: bytes) -> Element:
     """Return the root element of a BPMN file, with no entity expanded."""
     if len(content) > MAX_BYTES:
         raise ScenarioError(f"it is larger than {MAX_BYTES:,} bytes")
+    if content.count(b"<") > MAX_TAGS:
+        raise ScenarioError(f"it has more than {MAX_TAGS:,} XML tags")
     try:
-        root: Element = fromstring(content)
+        root: Element = fromstring(_decode(content), forbid_dtd=True)
     except DefusedXmlException:
-        raise ScenarioError("it declares XML entities, which are not expanded") from None
+        raise ScenarioError("it has a DOCTYPE; XML entities are not expanded") from None
     except (ParseError, ValueError, LookupError) as error:
         raise ScenarioError(f"it cannot be read as XML: {error}") from None
-    if _tag(root) != "definitions":
+    prefix = root.tag.removesuffix("definitions")
+    if prefix and not (prefix.endswith("}") and "bpmn" in prefix.lower()):
         raise ScenarioError(f"it is not BPMN 2.0: its root element is {root.tag[:200]}")
+    for element in root.iter():  # Some tools write a draft's namespace, or none.
+        if "}" not in (name := element.tag.removeprefix(prefix)):
+            element.tag = f"{{{NAMESPACE}}}{name}"
     return root
+
+
+def _decode(content: bytes) -> str | bytes:
+    """Decode a file as it declares, since the XML parser knows no multi-byte encoding but UTF."""
+    if not (declared := _DECLARATION.match(content)):
+        return content
+    encoding = codecs.lookup(declared[1].decode()).name
+    if encoding in ("idna", "punycode"):
+        raise LookupError(f"{encoding} is not an encoding for files")
+    # A declaration that can be read a byte at a time is not in UTF-16, whatever it says.
+    encoding = "utf-8" if encoding.startswith("utf-16") else encoding
+    try:
+        return content.decode(encoding).lstrip()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        advice = "correct the encoding that its first line declares"
+        raise ValueError(f"line {line} is not in {encoding}; {advice}") from None
 
 
 class _Reader:
@@ -78,39 +113,51 @@ class _Reader:
     def __init__(self, root: Element) -> None:
         self._root = root
         self._elements = {it.get("id", ""): it for it in root.iter() if _tag(it) and it.get("id")}
+        self._filled = {key for key, it in self._elements.items() if _holds_nodes(it)}
+        self._ends = {
+            (_tag(child), self._follow(child.text)): key
+            for key, element in self._elements.items()
+            for child in element
+            if _tag(child) in ("incoming", "outgoing")
+        }
         self._nodes: dict[str, Node] = {}
-        self._flows: list[Flow] = []
+        self._flows: dict[str, Flow] = {}
+        self._flaws: list[Flaw] = []
 
     def read(self, name: str) -> Diagram:
+        tags = (*_NODES, "process", "sequenceFlow", "messageFlow")
+        if sum(_tag(each) in tags for each in self._root.iter()) > MAX_ELEMENTS:
+            raise ScenarioError(f"it has more than {MAX_ELEMENTS:,} nodes and flows")
         pool_names = {
             self._follow(each.get("processRef")): _read_name(each)
             for each in self._find_all("participant")
         }
-        for process in _children(self._root, "process"):
-            key = process.get("id", "")
+        for number, process in enumerate(self._find_all("process"), 1):
+            key = process.get("id") or f"process {number}"
             self._add(Node(key, pool_names.get(key) or _read_name(process), "pool", body=key))
-            self._read_body(process, depth=1)
+            self._read_body(process, key, depth=1)
+        self._place_boundary_events()
+        self._drop_broken_flows()
+        self._pair_links()
         self._attach_handlers()
         self._name_lanes()
-        self._check_references()
         messages = tuple(map(self._read_flow, self._find_all("messageFlow")))
-        return Diagram(name, tuple(self._nodes.values()), tuple(self._flows), messages)
+        nodes, flows = tuple(self._nodes.values()), tuple(self._flows.values())
+        return Diagram(name, nodes, flows, messages, flaws=tuple(self._flaws))
 
-    def _read_body(self, holder: Element, depth: int) -> None:
+    def _read_body(self, holder: Element, key: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise _refuse(holder, f"sub-processes are nested more than {MAX_DEPTH} deep")
         for element in holder:
-            tag = _tag(element)
-            if tag in _UNSUPPORTED:
-                raise _refuse(element, "this kind of element is not supported")
-            if tag == "sequenceFlow":
-                self._flows.append(self._read_flow(element))
-            elif tag in _KINDS:
-                self._add(node := self._read_node(element, holder.get("id", "")))
+            if _tag(element) == "sequenceFlow":
+                flow = self._read_flow(element)
+                if not flow.id or flow.id in self._flows:
+                    flow = replace(flow, id=f"flow {len(self._flows) + 1}")
+                self._flows[flow.id] = flow
+            elif _tag(element) in _NODES:
+                self._add(node := self._read_node(element, key))
                 if node.body == node.id:
-                    self._read_body(element, depth + 1)
-            if len(self._nodes) + len(self._flows) > MAX_ELEMENTS:
-                raise ScenarioError(f"it has more than {MAX_ELEMENTS:,} nodes and flows")
+                    self._read_body(element, node.id, depth + 1)
 
     def _add(self, node: Node) -> None:
         if not node.id:
@@ -120,17 +167,19 @@ class _Reader:
 
     def _read_node(self, element: Element, parent: str) -> Node:
         tag = _tag(element)
-        body = self._find_body(element) if _KINDS[tag] == "subprocess" else ""
-        is_empty = _KINDS[tag] == "subprocess" and not body
+        body = self._find_body(element) if _NODES[tag] == "subprocess" else ""
+        is_empty = _NODES[tag] == "subprocess" and not body
         is_event_subprocess = _is_true(element.get("triggeredByEvent"))
+        if tag in _UNSUPPORTED:
+            self._note(element, parent, "this kind of element is not supported")
         if element.get("eventGatewayType") == "Parallel":
-            raise _refuse(element, "a parallel event-based gateway is not supported")
+            self._note(element, parent, "a parallel event-based gateway is not supported")
         if is_empty and is_event_subprocess:
             body, is_empty = element.get("id", ""), False
         node = Node(
             element.get("id", ""),
             _read_name(element),
-            "task" if is_empty else _KINDS[tag],
+            "task" if is_empty else _NODES[tag],
             parent,
             tag,
             body=body,
@@ -140,29 +189,34 @@ class _Reader:
             loop=_read_loop(element),
             documentation=_read_text(element, "documentation"),
         )
+        if node.attached_to and node.kind == "catch":
+            node = replace(node, kind="boundary")
+        elif node.kind != "boundary":
+            node = replace(node, attached_to="")
         if tag == "receiveTask":
             return replace(node, trigger="message", code=self._read_code(element, "message"))
         return self._read_trigger(element, node)
 
     def _find_body(self, element: Element) -> str:
         """Return the id of what holds an activity's nodes, or "" if the file has none of them."""
-        holder: Element | None = element
+        key = element.get("id", "")
         if _tag(element) == "callActivity":
-            holder = self._elements.get(self._follow(element.get("calledElement")))
-            holder = holder if holder is not None and _tag(holder) == "process" else None
-        if holder is None or not any(_tag(it) in (*_KINDS, *_UNSUPPORTED) for it in holder):
-            return ""
-        return holder.get("id", "")
+            key = self._follow(element.get("calledElement"))
+            return key if key in self._filled and _tag(self._elements[key]) == "process" else ""
+        return key if _holds_nodes(element) else ""
 
     def _read_trigger(self, element: Element, node: Node) -> Node:
         referred = (self._follow(it.text) for it in _children(element, "eventDefinitionRef"))
-        candidates = [*element, *(self._elements[key] for key in referred if key in self._elements)]
+        shared = (self._elements[key] for key in referred if key in self._elements)
+        candidates = dict.fromkeys([*element, *shared])
         definitions = [each for each in candidates if _tag(each).endswith("EventDefinition")]
         if not definitions:
             return node
         trigger = cast("Trigger", _tag(definitions[0]).removesuffix("EventDefinition"))
-        if len(definitions) > 1 or trigger not in get_args(Trigger):
-            raise _refuse(element, "an event with several triggers is not supported")
+        if trigger not in get_args(Trigger):
+            raise _refuse(element, "BPMN has no such trigger")
+        if len(definitions) > 1:
+            self._note(element, node.parent, "an event with several triggers is not supported")
         node = replace(node, trigger=trigger, code=self._read_code(definitions[0], trigger))
         if trigger == "link":
             return replace(node, code=node.code or node.name)
@@ -181,12 +235,13 @@ class _Reader:
         return (named.get(f"{trigger}Code") or _read_name(named) or key)[:_MAX_NAME_CHARS]
 
     def _read_flow(self, element: Element) -> Flow:
-        key, source = element.get("id", ""), self._follow(element.get("sourceRef"))
+        key = element.get("id", "")
+        source = self._follow(element.get("sourceRef")) or self._ends.get(("outgoing", key), "")
         has_condition = any(True for _ in _children(element, "conditionExpression"))
         return Flow(
             key,
             source,
-            self._follow(element.get("targetRef")),
+            self._follow(element.get("targetRef")) or self._ends.get(("incoming", key), ""),
             _read_name(element),
             _read_text(element, "conditionExpression") if has_condition else None,
             source in self._elements and self._elements[source].get("default") == key,
@@ -205,25 +260,52 @@ class _Reader:
 
     def _name_lanes(self) -> None:
         for lane in self._find_all("lane"):
+            name = _read_name(lane)
             for member in _children(lane, "flowNodeRef"):
-                if (node := self._nodes.get(self._follow(member.text))) and _read_name(lane):
-                    self._nodes[node.id] = replace(node, lane=_read_name(lane))
+                if name and (node := self._nodes.get(self._follow(member.text))):
+                    self._nodes[node.id] = replace(node, lane=name)
 
-    def _check_references(self) -> None:
-        for flow in self._flows:
-            source, target = self._nodes.get(flow.source), self._nodes.get(flow.target)
-            if not (source and target and source.parent and source.parent == target.parent):
-                named = f'"{flow.name}" ({flow.id})' if flow.name else flow.id
-                ends = " and ".join(str(each) for each in (source, target) if each) or "nothing"
-                problem = f"it must join two nodes of one process, and it touches {ends}"
-                raise ScenarioError(f"sequence flow {named}: {problem}")
-        for node in self._nodes.values():
+    def _place_boundary_events(self) -> None:
+        """Put each beside its activity. Leave out one that has none, since it cannot occur."""
+        started = {node.parent for node in self._nodes.values() if node.kind == "start"}
+        for node in [each for each in self._nodes.values() if each.kind == "boundary"]:
             host = self._nodes.get(node.attached_to)
-            is_attached = (
-                host and host.kind in ("task", "subprocess") and host.parent == node.parent
-            )
-            if (node.kind == "boundary" or node.attached_to) and not is_attached:
-                raise ScenarioError(f"{node}: it is attached to no activity beside it")
+            if host and host.kind in ("task", "subprocess"):
+                self._nodes[node.id] = replace(node, parent=host.parent)
+                continue
+            del self._nodes[node.id]
+            self._flows = {key: it for key, it in self._flows.items() if it.source != node.id}
+            # With no start event, what came after it would be taken for a start.
+            holder = "" if node.parent in started else node.parent
+            self._flaws.append(Flaw(holder, f"{node}: it is attached to no activity"))
+
+    def _drop_broken_flows(self) -> None:
+        """Leave out each flow that does not join two nodes. It is a flaw in what it touches."""
+        for flow in [*self._flows.values()]:
+            ends = map(self._nodes.get, (flow.source, flow.target))
+            nodes = [node for node in ends if node and node.parent]
+            if len(nodes) == 2 and nodes[0].parent == nodes[1].parent:
+                continue
+            del self._flows[flow.id]
+            named = f'"{flow.name}" ({flow.id})' if flow.name else flow.id
+            touched = " and ".join(map(str, nodes)) if len(nodes) != 1 else f"only {nodes[0]}"
+            problem = f"it must join two nodes of one process, and it touches {touched}"
+            self._flaws += (Flaw(it.parent, f"sequence flow {named}: {problem}") for it in nodes)
+
+    def _pair_links(self) -> None:
+        """Lead a link whose name matches none to the catch event that is plainly meant."""
+        links = [node for node in self._nodes.values() if node.trigger == "link"]
+        codes = {(it.parent, it.kind == "catch", it.code) for it in links}
+        lone = [it for it in links if (it.parent, it.kind != "catch", it.code) not in codes]
+        for throw in (each for each in lone if each.kind != "catch"):
+            beside = [each for each in lone if each.parent == throw.parent and each is not throw]
+            named = [each for each in beside if each.kind == "catch" and each.name == throw.name]
+            meant = named or beside
+            if len(meant) == 1 and meant[0].kind == "catch":
+                self._nodes[throw.id] = replace(throw, code=meant[0].code)
+
+    def _note(self, element: Element, holder: str, problem: str) -> None:
+        self._flaws.append(Flaw(holder, str(_refuse(element, problem))))
 
     def _follow(self, reference: str | None) -> str:
         """Return the id that a reference names. It may have a namespace's prefix."""
@@ -282,13 +364,21 @@ def _children(element: Element, tag: str) -> Iterator[Element]:
     return (child for child in element if _tag(child) == tag)
 
 
+def _holds_nodes(element: Element) -> bool:
+    return any(_tag(child) in _NODES for child in element)
+
+
 def _read_name(element: Element) -> str:
-    return " ".join(element.get("name", "").split())[:_MAX_NAME_CHARS]
+    return _tidy(element.get("name", ""), _MAX_NAME_CHARS)
 
 
 def _read_text(element: Element, tag: str) -> str:
-    texts = (child.text or "" for child in _children(element, tag))
-    return " ".join(" ".join(texts).split())[:_MAX_TEXT_CHARS]
+    return _tidy(" ".join(child.text or "" for child in _children(element, tag)), _MAX_TEXT_CHARS)
+
+
+def _tidy(text: str, most: int) -> str:
+    """Return text on one line, with its accents composed, and cut to a length."""
+    return unicodedata.normalize("NFC", " ".join(text[: 10 * most].split()))[:most]
 
 
 def _is_true(value: str | None) -> bool:

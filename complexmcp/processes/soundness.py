@@ -48,10 +48,10 @@ def choose_pool(diagram: Diagram, wanted: str | None) -> Node:
 
 def check_soundness(diagram: Diagram, pool: Node) -> list[str]:
     """Raise a `ScenarioError` if the pool deadlocks or cannot end. Return any warnings."""
+    warnings = diagram.check_flaws(pool)
     for node in diagram.nodes:
         if problem := _find_misuse(diagram, node):
             raise ScenarioError(f"{node}: {problem}")
-    warnings = []
     for holder in (pool, *(node for node in diagram.walk(pool) if node.body)):
         reached = _find_reached(diagram, holder)
         _check_ending(diagram, holder, reached)
