@@ -198,7 +198,7 @@ def undo_cents(reply: dict[str, Json], expected: Container[str]) -> dict[str, Js
     """Return a record with its sums in whole units, unless their normalised keys are expected."""
     restored = {}
     for key, value in reply.items():
-        name = re.sub(r"(_cents|Cents)$", "", key)
+        name = re.sub(r"(_cents|Cents)$", "", key) if key.endswith("ents") else key
         if name == key or normalise_key(key) in expected or isinstance(value, dict | list):
             restored[key] = value
         else:
