@@ -8,7 +8,7 @@ repeats lies within something else that does: no task is due more than three tim
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,8 +47,7 @@ def generate_diagram(
     return _Generator(Rng("process", seed), activities, constructs).generate(depth)
 
 
-@dataclass(frozen=True, slots=True)
-class _Place:
+class _Place(NamedTuple):
     """A place is where a block goes."""
 
     parent: str
@@ -118,7 +117,7 @@ class _Generator:
             wanted = self._rng.between(place.depth + 1, 3 * place.depth + 2) if is_block else 1
             sizes.append(min(left, wanted))
         *others, last = self._shuffle(sizes)
-        places = [*((it, replace(place, is_last=False)) for it in others), (last, place)]
+        places = [*((it, place._replace(is_last=False)) for it in others), (last, place)]
         # They are built in any order, or the unused constructs would always come first.
         built = {n: self._draw_block(*places[n]) for n in self._shuffle(range(len(places)))}
         return self._chain(*(built[n] for n in range(len(places))))
@@ -128,8 +127,8 @@ class _Generator:
             return self._draw_step(place)
         fitting = [name for name, (_, least) in _BLOCKS.items() if size >= least]
         if not (name := self._pick_construct(fitting, place)):
-            return self._sequence(size, replace(place, depth=0))
-        inner = replace(place, depth=place.depth - 1, is_last=place.is_last and name == "terminate")
+            return self._sequence(size, place._replace(depth=0))
+        inner = place._replace(depth=place.depth - 1, is_last=place.is_last and name == "terminate")
         return _BLOCKS[name][0](self, size, inner)
 
     def _draw_step(self, place: _Place) -> _Block:
@@ -223,7 +222,7 @@ class _Generator:
         return self._fork("event_based", place, branches)
 
     def _loop(self, size: int, place: _Place) -> _Block:
-        place = replace(place, repeats=True)
+        place = place._replace(repeats=True)
         body, *rework = self._branches(size, place, self._rng.between(1, 2))
         question, (onward, back) = self._draw_question(2)
         merge, split = self._add("exclusive", place), self._add("exclusive", place, question)
@@ -248,12 +247,12 @@ class _Generator:
 
     def _call_activity(self, size: int, place: _Place) -> _Block:
         name = self._words.name("subprocess")
-        inside = replace(place, parent=self._add_process(f"{name} procedure"), is_last=True)
+        inside = place._replace(parent=self._add_process(f"{name} procedure"), is_last=True)
         self._enclose(inside, self._sequence(size, inside))
         return self._add("subprocess", place, name, tag="callActivity", body=inside.parent)
 
     def _subprocess_for_items(self, size: int, place: _Place) -> _Block:
-        return self._subprocess(size, replace(place, repeats=True), loop=self._draw_items())
+        return self._subprocess(size, place._replace(repeats=True), loop=self._draw_items())
 
     def _event_subprocess(self, size: int, place: _Place) -> _Block:
         """Add an event sub-process. One that interrupts gets a sub-process of its own to end."""
@@ -303,7 +302,7 @@ class _Generator:
     def _terminate(self, size: int, place: _Place) -> _Block:
         """Let one of two branches end both. Only a sub-process is ended, unless nothing follows."""
         activity, inside = (None, place) if place.is_last else self._open(place)
-        within, aside = replace(inside, is_last=False), self._rng.between(1, size - 1)
+        within, aside = inside._replace(is_last=False), self._rng.between(1, size - 1)
         ending = self._work_or_throw(size - aside, within, self._event("end", within, "terminate"))
         block = self._fork("parallel", within, [ending, self._sequence(aside, within)])
         if activity:
@@ -321,7 +320,7 @@ class _Generator:
             steps[:2] = [self._fork("parallel", inside, steps[:2])]
         throw = self._event("end", inside, "cancel" if is_transaction else "compensate")
         # What follows has no blocks, since the event would undo their compensable tasks too.
-        rest = self._work_or_throw(size, replace(inside, depth=0), throw)
+        rest = self._work_or_throw(size, inside._replace(depth=0), throw)
         self._enclose(inside, self._chain(*self._shuffle(steps), rest))
         if not is_transaction:
             return activity
@@ -336,7 +335,7 @@ class _Generator:
 
     def _work_or_throw(self, size: int, place: _Place, throw: _Block) -> _Block:
         """Add some work, then a decision whether to throw an event, then any other work."""
-        place = replace(place, is_last=False)
+        place = place._replace(is_last=False)
         before, *after = self._branches(size, place, 2)
         question, (onward, aside) = self._draw_question(2)
         split = self._add("exclusive", place, question)
@@ -350,7 +349,7 @@ class _Generator:
         """Add the work that follows a boundary event. It rejoins the flow if that interrupts."""
         if not self._nodes[event.first].interrupts:
             # In a loop, two tokens can be here at once, and a join would mix them up.
-            work = self._sequence(size, replace(place, depth=0))
+            work = self._sequence(size, place._replace(depth=0))
             self._chain(event, work, self._event("end", place))
             return activity
         merge = self._add("exclusive", place)
@@ -433,7 +432,7 @@ class _Generator:
         """Add an empty sub-process. Return it, and the place inside it."""
         key = self._add("subprocess", place, self._words.name("subprocess"), **fields).first
         self._nodes[key] = replace(self._nodes[key], body=key)
-        return _Block(key, key), replace(place, parent=key, is_last=True)
+        return _Block(key, key), place._replace(parent=key, is_last=True)
 
     def _enclose(self, place: _Place, block: _Block) -> None:
         self._chain(self._add("start", place, "Start"), block, self._event("end", place))
