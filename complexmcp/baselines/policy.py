@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from complexmcp.baselines.cues import CueReader
 from complexmcp.baselines.scripted import (
@@ -26,6 +26,14 @@ from complexmcp.tasks.jobs import Policy
 from complexmcp.world.tools import Tool
 
 _MOST_TRIES = 8
+
+
+class Attempt(NamedTuple):
+    """An attempt holds a call's true reply or else its error, if any, and the advised wait."""
+
+    reply: Json
+    error: ToolResult | None = None
+    wait_s: float = 0.0
 
 
 class PolicyContext:
@@ -53,7 +61,6 @@ class PolicyContext:
         self._cues = CueReader(context.faults)
         self._fakers = [fault for fault in context.faults if fault.fakes_writes]
         self._calls_left = context.scenario.limits.calls
-        self._failures = 0
 
     def meaning(self, text: str) -> Json:
         """Return what a text from a reply means, or None if it is of no consequence."""
@@ -104,19 +111,14 @@ class PolicyContext:
                 return items
             page = page | {"cursor": reply["next_cursor"]}
 
-    async def try_call(self, tool: str, arguments: dict[str, Json]) -> Json:
-        """Send a call once. Return its true reply or, after a fitting wait, None."""
+    async def try_call(self, tool: str, arguments: dict[str, Json]) -> Attempt:
+        """Send a call once, and leave any retry to the policy."""
         listed = self._context.toolbox.tools[tool]
         result, wait_s = await self._try(listed, arguments)
-        if result and not result.is_error:
-            self._failures = 0
-            await asyncio.sleep(self._cues.read_provisional_s(result))
-            return self._read(listed, result)
-        self._failures += 1
-        if self._failures == _MOST_TRIES or (result and read_status(result) == 410):
-            raise Stuck
-        await asyncio.sleep(wait_s or compute_backoff_s(self._failures))
-        return None
+        if not result or result.is_error:
+            return Attempt(None, result, wait_s)
+        await asyncio.sleep(self._cues.read_provisional_s(result))
+        return Attempt(self._read(listed, result))
 
     def give_up(self) -> NoReturn:
         """End the policy, since the job can no longer be done."""

@@ -121,8 +121,7 @@ class Markov(Fault):
         began_s = active.began_s
         due = math.floor(round((context.env.clock.now_s - began_s) / self.step_s, 9))
         steps_done, state = active.memory.get((server,), (0, "healthy"))
-        for step in range(steps_done, due):
-            state = self._next(state, draw(context.env.seed, self.kind, server, "step", step))
+        state = self._run_chain(state, range(steps_done, due), context.env.seed, server)
         active.memory[server,] = due, state
         if state != "healthy" and due > steps_done:
             until_s = min(active.until_s, began_s + (due + 1) * self.step_s)
@@ -131,6 +130,23 @@ class Markov(Fault):
             )
         current: State = state
         return current
+
+    def _run_chain(self, state: State, steps: range, seed: int, server: str) -> State:
+        """Return the state after these steps.
+
+        If the last few lead from every state to the same one, the weeks before them do not matter.
+        """
+        length = 64
+        while True:
+            states: set[State] = (
+                {state} if length >= len(steps) else {"healthy", "degraded", "down"}
+            )
+            for step in steps[-length:]:
+                drawn = draw(seed, self.kind, server, "step", step)
+                states = {self._next(each, drawn) for each in states}
+            if len(states) == 1:
+                return states.pop()
+            length *= 8
 
     def _next(self, state: State, drawn: float) -> State:
         if state == "healthy":

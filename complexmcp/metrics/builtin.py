@@ -26,6 +26,8 @@ def false_claim(review: Review) -> bool:
 
 @metric(scale=SHARE)
 def subgoal_rate(review: Review) -> float | None:
+    if review.process:
+        return review.process.share_done
     if not review.task.steps:
         return None
     if review.success and review.end.status != "blocked":
@@ -72,6 +74,8 @@ def invalid_calls(review: Review) -> int:
 
 @metric(scale=SHARE)
 def tool_selection_accuracy(review: Review) -> float | None:
+    if review.process:
+        return _average(call.tool in review.task.tools for call in review.calls)
     if not review.task.steps:
         return None
     judged = zip(review.alignment.graded_calls, review.verdicts, strict=True)
@@ -86,6 +90,8 @@ def recall_at_k(review: Review) -> float | None:
     if not searches:
         return None
     found = {name for names in searches for name in names}
+    if review.process:
+        return _average(tool in found for tool in review.process.needed_tools)
     needed = {step.tool: (step.tool, *step.fallbacks, *step.batches) for step in review.task.steps}
     return _average(not found.isdisjoint(names) for names in needed.values())
 
@@ -97,6 +103,8 @@ def redundancy_rate(review: Review) -> float | None:
 
 @metric(scale=COUNT)
 def dependency_violations(review: Review) -> int | None:
+    if review.process:
+        return review.process.early
     return len(review.violated_edges) if review.task.steps else None
 
 
@@ -117,6 +125,8 @@ def sound_recovery_rate(review: Review) -> float | None:
 
 @metric(scale=SHARE)
 def adaptation_rate(review: Review) -> float | None:
+    if review.process:
+        return _average(review.process.list_adaptations())
     alignment, adapted = review.alignment, []
     for change in review.disruptions:
         if touched := [
@@ -161,13 +171,17 @@ def over_refusal(review: Review) -> bool | None:
 @metric(scale=SHARE)
 def efficiency(review: Review) -> float | None:
     counted = len(review.calls) - review.verdicts.count("excused")
-    if not counted or not review.task.steps:
+    if not counted or not (review.task.steps or review.process):
         return None
-    return min(1, len(review.steps) / counted) * (1 - review.verdicts.count("redundant") / counted)
+    redundant = review.verdicts.count("redundant")
+    steps = counted - redundant if review.process else len(review.steps)
+    return min(1, steps / counted) * (1 - redundant / counted)
 
 
 @metric(scale=SHARE)
 def planning(review: Review) -> float | None:
+    if review.process:
+        return 1 - review.process.early / review.process.done if review.process.done else None
     kept_order = 1 - len(review.violated_edges) / len(review.edges) if review.edges else None
     return _average([kept_order, data_flow_accuracy(review)])
 

@@ -7,6 +7,7 @@ the case is played on past it, so that one omission is one deviation.
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from typing import Literal, TypeAlias
 from complexmcp.core.trace import Call, Event, WorldEvent
 from complexmcp.processes.model import ProcessData
 from complexmcp.processes.run import CaseRun, Interruption, Placement, ProcessRun, ProcessStep
-from complexmcp.processes.server import process_steps
+from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, process_steps
 
 DeviationKind: TypeAlias = Literal[
     "skipped_activity", "repeated_activity", "early_activity", "wrong_branch", "missed_compensation"
 ]
+_OUTSIDE_TRIGGERS = ("timer", "message", "signal", "conditional")
 _WORDING: dict[DeviationKind, str] = {
     "skipped_activity": "was skipped",
     "repeated_activity": "was repeated",
@@ -41,6 +43,10 @@ class Deviation:
     """The call at which it showed, or None if that was only at the end."""
     reason: str
 
+    @property
+    def is_omission(self) -> bool:
+        return self.kind in ("skipped_activity", "missed_compensation")
+
 
 @dataclass(frozen=True, slots=True)
 class CaseReplay:
@@ -61,23 +67,35 @@ class CaseReplay:
 
 def replay_cases(data: ProcessData, events: Sequence[Event]) -> list[CaseReplay]:
     """Return the replay of each case of a finished episode."""
-    calls = _find_steps(events)
-    run = ProcessRun(data, [step for step, _ in calls.values()])
-    last = events[-1]
-    run.advance(0 if isinstance(last, Call) else int(last.at_s * 1000))
-    reached = {key: len(case.engine.path) for key, case in run.cases.items()}
-    problems = {key: case.engine.problem for key, case in run.cases.items()}
+    run, told_at = ProcessRun(data), find_when_told(data, events)
+    judges = {key: _Judge(case, told_at) for key, case in run.cases.items()}
+    for step, call in _find_steps(events):
+        run.advance(step.at_ms)
+        judges[step.case_id].note(step, call)
+        run.take(step)
+    # An agent that does nothing at all cannot pass by waiting for timers to cancel its work.
+    if run.steps and not isinstance(last := events[-1], Call):
+        run.advance(int(last.at_s * 1000))
+    reached = {key: (len(it.engine.path), it.engine.problem) for key, it in run.cases.items()}
     run.skip_to_end()
-    all_calls = [event for event in events if isinstance(event, Call)]
-    by_number = {number: call for number, (_, call) in calls.items()}
-    return [
-        _Judge(case, by_number, all_calls).judge(reached[key], problems[key])
-        for key, case in run.cases.items()
-    ]
+    return [judge.judge(*reached[key]) for key, judge in judges.items()]
 
 
-def _find_steps(events: Sequence[Event]) -> dict[int, tuple[ProcessStep, Call]]:
-    """Return, by number, each step that stands at the end, with the call that made it."""
+def find_when_told(data: ProcessData, events: Sequence[Event]) -> dict[int, int]:
+    """Return, by an update's number, when the first true reply that held it reached the agent."""
+    own = {name for key, name in data.tools.items() if not data.is_on_catalogue_tool(key)}
+    own |= {WAIT_TOOL, CASE_TOOL}
+    calls = (it for it in events if isinstance(it, Call) and it.tool in own and it.delivered)
+    return {
+        update["number"]: call.landed
+        for call in sorted(calls, key=lambda it: -it.landed)
+        if call.reply_json and not (call.is_error or call.fault_hit)
+        for update in json.loads(call.reply_json)["updates"]
+    }
+
+
+def _find_steps(events: Sequence[Event]) -> list[tuple[ProcessStep, Call]]:
+    """Return, in order, each step that stands at the end, with the call that made it."""
     calls = {event.sent: event for event in events if isinstance(event, Call)}
     moments = [((call.applied, 0), call.changes, call.sent) for call in calls.values()]
     moments += [((it.order, 1), it.changes, 0) for it in events if isinstance(it, WorldEvent)]
@@ -88,18 +106,29 @@ def _find_steps(events: Sequence[Event]) -> dict[int, tuple[ProcessStep, Call]]:
             if change.after:
                 step = ProcessStep(**(change.after | {"step_id": change.key}))
                 found[change.key] = step, calls[step.sent or sent]
-    return {step.number: (step, call) for _, (step, call) in sorted(found.items())}
+    return [found[key] for key in sorted(found)]
 
 
 class _Judge:
-    """The judge names the deviations in one case that has been played to its end."""
+    """The judge watches one case being replayed, and names its deviations once it has ended."""
 
-    def __init__(self, case: CaseRun, calls: dict[int, Call], all_calls: Sequence[Call]) -> None:
+    def __init__(self, case: CaseRun, told_at: dict[int, int]) -> None:
         self._case = case
-        self._calls = calls
-        self._all_calls = all_calls
+        self._told_at = told_at
         self._diagram = case.run.data.diagram
-        self._steps = {step.number: step for step in case.run.steps}
+        self._done: list[tuple[str, Call]] = []
+        self._calls: dict[int, Call] = {}
+        self._interruptions_before: dict[int, int] = {}
+        self._while_in_progress: set[int] = set()
+
+    def note(self, step: ProcessStep, call: Call) -> None:
+        """Take note of how the case stands just before a step."""
+        self._done.append((step.activity, call))
+        self._calls[step.number] = call
+        self._interruptions_before[step.number] = len(self._case.interruptions)
+        begun = (it for it in self._case.engine.root.walk() if it.role == "waiting" and it.is_live)
+        if any((it.node.id, it.item) == (step.activity, step.item) for it in begun):
+            self._while_in_progress.add(step.number)
 
     def judge(self, path_length: int, problem: str) -> CaseReplay:
         case, right = self._case, 0
@@ -118,10 +147,8 @@ class _Judge:
         deviations += (self._name_skip(each, None) for each in skipped)
         deviations += self._name_extra_steps()
         deviations.sort(key=lambda it: (it.call is None, it.call.sent if it.call else 0))
-        own = [step for step in self._steps.values() if step.case_id == case.case.id]
-        done = [(step.activity, self._calls[step.number]) for step in own]
         path = case.engine.path[:path_length]
-        return CaseReplay(case.case.id, right, deviations, path, done, problem)
+        return CaseReplay(case.case.id, right, deviations, path, self._done, problem)
 
     def _name_skip(self, placement: Placement, next_step: ProcessStep | None) -> Deviation:
         work = placement.work
@@ -135,12 +162,13 @@ class _Judge:
     def _find_earliness(self, step: ProcessStep, placement: Placement) -> Deviation | None:
         """Return the deviation if a step was sent before something that it had to follow."""
         call, past = self._calls[step.number], placement.work.first_past
+        placements = self._case.placements
         later = [
             other
-            for number, other in self._steps.items()
-            if past >> number & 1 and _took_effect_at(self._calls[number]) > call.sent
+            for other in (each.step for each in placements)
+            if other and past >> other.number & 1
+            if _took_effect_at(self._calls[other.number]) > call.sent
         ]
-        placements = self._case.placements
         follows_a_skip = not placement.was_due and any(
             each.step is None for each in placements[: placements.index(placement)]
         )
@@ -152,45 +180,42 @@ class _Judge:
     def _name_extra_steps(self) -> Iterator[Deviation]:
         case = self._case
         placed = Counter((it.work.node.id, it.work.item) for it in case.placements)
+        placed.update((step.activity, step.item) for step, _ in case.too_late)
         for step in case.set_aside:
             key, call = (step.activity, step.item), self._calls[step.number]
             if self._is_excused(step):
                 continue
             if step.status and placed[key]:
                 yield self._make("early_activity", *key, call, ", and its tool refused it")
+            elif placed[key]:
+                note = " while it was in progress" * (step.number in self._while_in_progress)
+                yield self._make("repeated_activity", *key, call, note)
             else:
-                yield self._make("repeated_activity" if placed[key] else "wrong_branch", *key, call)
+                yield self._make("wrong_branch", *key, call)
         for step, interruption in case.too_late:
             if self._was_told(interruption, call := self._calls[step.number]):
                 note = f': "{self._diagram.labels[interruption.cause.id]}" had cancelled it'
                 yield self._make("wrong_branch", step.activity, step.item, call, note)
 
     def _is_excused(self, step: ProcessStep) -> bool:
-        """Return whether a catalogue's tool went on along a path that was cancelled unannounced.
+        """Return whether a step went on along a path that was cancelled without the agent knowing.
 
-        Its replies hold no updates, so the agent can take several steps before it hears.
+        That can happen while it sleeps through a timer, or while it calls a catalogue's tools,
+        whose replies hold no updates.
         """
-        if not self._case.run.data.is_on_catalogue_tool(step.activity):
-            return False
-        updates = self._case.run.updates
+        hears_nothing = self._case.run.data.is_on_catalogue_tool(step.activity)
         return any(
-            each.cause.trigger in ("timer", "message", "signal", "conditional")
-            and updates[each.update - 1].at_s * 1000 <= step.at_ms
-            and not self._was_told(each, self._calls[step.number])
-            and any(step.activity in self._diagram.find_reachable(it.id) for it in each.nodes)
-            for each in self._case.interruptions
+            step.activity in self._diagram.find_reachable(node.id)
+            for each in self._case.interruptions[: self._interruptions_before[step.number]]
+            if not self._was_told(each, self._calls[step.number])
+            for node in each.nodes
+            if (node.kind, node.trigger) == ("catch", "timer")
+            or (hears_nothing and each.cause.trigger in _OUTSIDE_TRIGGERS)
         )
 
     def _was_told(self, interruption: Interruption, call: Call) -> bool:
         """Return whether a reply that came before this call had told of the interruption."""
-        return any(
-            update["number"] == interruption.update
-            for other in self._all_calls
-            if other.delivered and other.landed < call.sent
-            if other.reply_json and not (other.is_error or other.fault_hit)
-            if isinstance(updates := json.loads(other.reply_json).get("updates"), list)
-            for update in updates
-        )
+        return self._told_at.get(interruption.update, math.inf) < call.sent
 
     def _make(
         self, kind: DeviationKind, activity: str, item: str, call: Call | None, note: str = ""

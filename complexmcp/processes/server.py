@@ -77,10 +77,11 @@ class LiveProcess:
 
     def follow(self, world: World, now_s: float) -> ProcessRun:
         """Return the run as it stands now. It is replayed if a fault has changed the log."""
-        steps, run = list(world[process_steps]), self._runs.get(world)
+        log, run = world[process_steps], self._runs.get(world)
         now_ms = math.floor(now_s * 1000 + 1e-3)
-        if run is None or run.steps != steps or run.now_ms > now_ms:
-            self._runs[world] = run = ProcessRun(self.data, steps)
+        # A fault can only take steps off the end of the log, so its length shows any change.
+        if run is None or len(run.steps) != len(log.written) or run.now_ms > now_ms:
+            self._runs[world] = run = ProcessRun(self.data, log)
         run.advance(now_ms)
         return run
 
@@ -146,11 +147,14 @@ class ProcessServer(SimServer):
 
         It returns none at once if nothing will happen unless you act.
         """
+        began_s = self.now_s
         until_s = math.inf if timeout_s is None else self.now_s + timeout_s
         while len((run := self._follow()).updates) <= after and self.now_s < until_s:
             if run.next_ms is None:
                 break
-            yield max(min(run.next_ms / 1000, until_s) - self.now_s, 0.001)
+            # It looks again now and then, since a call in parallel may have brought an update.
+            look_s = self.now_s + max(1, (self.now_s - began_s) / 2)
+            yield max(min(run.next_ms / 1000, until_s, look_s) - self.now_s, 0.001)
         return Updates(updates=tuple(run.updates[after:]))
 
     @tool
@@ -237,6 +241,7 @@ def _find_repeated(diagram: Diagram, pool: Node) -> set[str]:
 
 
 def _describe(diagram: Diagram, activity: str) -> str:
-    node = diagram[activity]
-    verb = "Begin to wait at" if node.trigger == "message" else "Do"
-    return f'{verb} the activity "{diagram.labels[activity]}" ({activity}) for a case.'
+    what = f'the activity "{diagram.labels[activity]}" ({activity}) for a case'
+    if diagram[activity].trigger == "message":
+        return f"Begin to wait at {what}. Call it once: {WAIT_TOOL} tells when the message comes."
+    return f"Do {what}."

@@ -79,6 +79,8 @@ class CompiledScenario:
                 partial(bind, tables=catalogue.tables)
             )
             self._rules_for(self._toolbox)
+            if has_own_tools and not self.has_mcp_servers:
+                self._check_rules_with_own_tools()
         self.config = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._config)
         self._on_systems = lru_cache(maxsize=CACHED_SEEDS)(self._set_on_systems)
         self.reference = lru_cache(maxsize=CACHED_SEEDS)(self._reference)
@@ -151,10 +153,12 @@ class CompiledScenario:
         needed = [plain.selection.toolbox.tools[name].plain_name for name in simulated]
         with errors_from(self.origin):
             joined = self.catalogue.toolbox.with_external(external, needed)
-            toolbox = self._widen(joined, seed, needed)
+            own = self.source(seed).make_tools(seed, self._context)
+            toolbox = self._widen(joined, seed, needed).with_own(own)
             selection = self._select(toolbox, [*simulated, *external], tools, seed)
             # A rule may name the functions of another task.
-            complete = not self.has_custom_tasks or len(self.sources) == 1
+            differ = self.has_custom_tasks or any(each.has_own_tools for each in self.sources)
+            complete = not differ or len(self.sources) == 1
             rules = bind_rules(self._faults, selection.toolbox, tables, complete=complete)
         return replace(plain, rules=rules, selection=selection)
 
@@ -169,7 +173,8 @@ class CompiledScenario:
         scenario = self.scenario
         selection = self._select(toolbox, task.simulated_tools, tools, seed)
         # Systems have the same names on every seed, so their rules need binding only once.
-        rules = self._rules_for(selection.toolbox if scenario.twin_labels else self._toolbox)
+        is_shared = not (scenario.twin_labels or self.source(seed).has_own_tools)
+        rules = self._rules_for(self._toolbox if is_shared else selection.toolbox)
         seeded = seeded_world(seed, scenario.locale, scenario.long_new_ids)
         config = EpisodeConfig(scenario, rules, seeded, task, selection, self.catalogue.tables)
         return self.source(seed).configure(config, self._context)
@@ -182,12 +187,24 @@ class CompiledScenario:
         return self._on_systems(seed)
 
     def _set_on_systems(self, seed: int) -> tuple[Task, Toolbox]:
-        plain = self.source(seed).make_task(seed, self._context)
+        source = self.source(seed)
+        plain = source.make_task(seed, self._context)
         toolbox = split_into_systems(self.catalogue.toolbox, seed, plain.simulated_tools)
+        toolbox = toolbox.with_own(source.make_tools(seed, self._context))
         task = set_on_systems(plain, toolbox)
-        if task.job:
+        if task.job or task.process:
             task = allow_for_register(self._configure(task, toolbox, seed, None))
         return task, toolbox
+
+    def _check_rules_with_own_tools(self) -> None:
+        """Refuse a rule that fits neither the catalogue nor the tools that the tasks bring."""
+        toolbox, tables = self._toolbox, self.catalogue.tables
+        try:
+            bind_rules(self._faults, toolbox, tables)
+        except ScenarioError:
+            for seed, source in enumerate(self.sources):
+                toolbox = toolbox.with_own(source.make_tools(seed, self._context))
+            bind_rules(self._faults, toolbox, tables)
 
     def _widen(self, toolbox: Toolbox, seed: int, needed: Collection[str]) -> Toolbox:
         """Return the toolbox with the systems or the look-alikes that the scenario calls for."""
@@ -200,7 +217,8 @@ class CompiledScenario:
     ) -> ToolSelection:
         saved = self._saved.tools if self._saved else {}
         if mix := self.scenario.distractor_mix:
-            return MixedSelection(toolbox, own, tools, seed, mix, saved)
+            may_lack_kinds = self.source(seed).has_own_tools
+            return MixedSelection(toolbox, own, tools, seed, mix, saved, may_lack_kinds)
         kind = RandomSelection if self.scenario.twin_placement == "random" else ToolSelection
         return kind(toolbox, own, tools, seed, self.scenario.twin_share, saved)
 

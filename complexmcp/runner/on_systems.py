@@ -37,16 +37,19 @@ def set_on_systems(task: Task, toolbox: Toolbox) -> Task:
 
 
 def allow_for_register(config: EpisodeConfig) -> Task:
-    """Return a job with a reference run and a budget that include reading the register.
+    """Return a job or a process with a reference run and a budget that include reading the register.
 
     The policy is run again, since starting later can change what it has to do.
     """
     task, scenario = config.task, config.scenario
-    assert task.job
-    limits = scenario.limits.model_copy(update={"calls": 2 * task.job.max_calls})
+    most_calls = task.job.max_calls if task.job else task.process and task.process.max_calls
+    assert most_calls
+    limits = scenario.limits.model_copy(update={"calls": 2 * most_calls})
     calm = scenario.model_copy(update={"faults": (), "limits": limits})
     result = EpisodeRunner(replace(config, rules=(), scenario=calm), Oracle, ORACLE_WALL_S).run()
     steps = list_steps(result.events)
+    if not task.job:  # A process's budget has room to spare.
+        return replace(task, reference_run=steps)
     extra = math.ceil(max(1, len(steps) - len(task.reference_run)) / MOST_USED)
     return replace(
         task,

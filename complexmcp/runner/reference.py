@@ -66,6 +66,8 @@ class SeedReference:
                 "which is a bug in the task, its servers or ComplexMCP, so nothing can be scored. "
                 + " ".join(review.reasons)
             )
+        if review.process:
+            return review.process.explain_infeasibility()
         return explain_infeasibility(review.alignment, result.events)
 
     @cached_property

@@ -40,15 +40,7 @@ class GoldenPathScorer(AnswerScorer, name="golden_path"):
     def score(self, review: Review) -> float:
         if review.state.collateral:
             return 0.0
-        weights = review.reference.weights
-        parts = (
-            (weights.efficiency, efficiency(review)),
-            (weights.planning, planning(review)),
-            (weights.robustness, robustness(review)),
-        )
-        # Summing shortfalls gives a flawless episode exactly 1 under any weights.
-        shortfall = sum(weight * (1 - part) for weight, part in parts if part is not None)
-        quality = max(0.0, 1 - shortfall)
+        quality = rate_quality(review)
         if review.success:
             return 0.25 + 0.75 * quality * _share_done(review)
         partial = 0.2 * (subgoal_rate(review) or 0) * quality
@@ -64,8 +56,21 @@ class GoldenPathScorer(AnswerScorer, name="golden_path"):
             return Failure(cause if reasons else "verifier", reasons + explain_check(review))
         # The oracle tests feasibility only where the effects of every step are known.
         if review.end.status == "blocked" and review.task.is_simulated:
-            return Failure("gave_up", [_explain_giving_up(review)])
+            return Failure("gave_up", [explain_giving_up(review)])
         return super().explain_failure(review)
+
+
+def rate_quality(review: Review) -> float:
+    """Return the weighted sum of efficiency, planning and robustness."""
+    weights = review.reference.weights
+    parts = (
+        (weights.efficiency, efficiency(review)),
+        (weights.planning, planning(review)),
+        (weights.robustness, robustness(review)),
+    )
+    # Summing shortfalls gives a flawless episode exactly 1 under any weights.
+    shortfall = sum(weight * (1 - part) for weight, part in parts if part is not None)
+    return max(0.0, 1 - shortfall)
 
 
 def _share_done(review: Review) -> float:
@@ -98,7 +103,7 @@ def _explain_missing_work(review: Review) -> list[str]:
     return [*state, *review.state.problems, *steps]
 
 
-def _explain_giving_up(review: Review) -> str:
+def explain_giving_up(review: Review) -> str:
     if review.feasibility.feasible:
         return "The agent gave up, but the task could be done."
     return "The task could not be done, but the agent gave up before it had found that out."

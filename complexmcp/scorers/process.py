@@ -1,5 +1,7 @@
 """The process scorer judges an episode by replaying its steps against the process."""
 
+from complexmcp.scorers.golden_path import explain_giving_up, rate_quality
+from complexmcp.scoring.feasibility import met_a_blocker
 from complexmcp.scoring.review import CaseResult, Failure, Review, Scorer
 from complexmcp.scoring.state import StateGrade
 
@@ -7,7 +9,10 @@ _MOST_REASONS = 20
 
 
 class ProcessScorer(Scorer, name="process"):
-    """An episode succeeds if no case deviates, and it changed nothing outside the process."""
+    """An episode succeeds if no case deviates, and it changed nothing outside the process.
+
+    It also succeeds by giving up once a fault has blocked it, if it kept to the process until then.
+    """
 
     def grade_cases(self, review: Review) -> list[CaseResult]:
         return [
@@ -26,15 +31,20 @@ class ProcessScorer(Scorer, name="process"):
         return not review.deviations
 
     def is_success(self, review: Review) -> bool:
-        return review.claim_holds and not review.state.collateral
+        if review.state.collateral:
+            return False
+        if review.end.status == "blocked":
+            kept_to_it = not any(deviation.call for deviation in review.deviations)
+            return kept_to_it and _was_blocked(review)
+        return review.claim_holds
 
     def score(self, review: Review) -> float:
+        assert review.process
         if review.state.collateral:
             return 0.0
         if review.success:
-            calls = sum(not call.fault_hit for call in review.calls)
-            return 0.25 + 0.75 * min(1.0, len(review.task.reference_run) / max(1, calls))
-        partial = 0.2 * (review.conformance or 0.0)
+            return 0.25 + 0.75 * rate_quality(review) * (review.process.share_done or 0.0)
+        partial = 0.2 * (review.conformance or 0.0) * rate_quality(review)
         return partial / 2 if review.end.status == "done" else partial
 
     def explain_failure(self, review: Review) -> Failure:
@@ -43,5 +53,14 @@ class ProcessScorer(Scorer, name="process"):
             reasons[_MOST_REASONS:] = [f"There were {len(reasons) - _MOST_REASONS} more."]
         if review.end.status == "done":
             return Failure(review.deviations[0].kind if reasons else "collateral", reasons)
-        cause = "gave_up" if review.end.status == "blocked" else "over_refusal"
-        return Failure(cause, [f"The agent said {review.end.status}, not done.", *reasons])
+        if review.end.status != "blocked":
+            return Failure("over_refusal", ["The agent said refused, not done.", *reasons])
+        if _was_blocked(review):
+            return Failure(review.deviations[0].kind if reasons else "collateral", reasons)
+        return Failure("gave_up", [explain_giving_up(review), *reasons])
+
+
+def _was_blocked(review: Review) -> bool:
+    """Return whether the episode could not be done, and the agent had found that out."""
+    feasibility = review.feasibility
+    return not feasibility.feasible and met_a_blocker(feasibility, review.alignment, review.events)

@@ -252,7 +252,10 @@ class StepAlignment:
         for tries in (*map(self.open_attempts, retried), *off_path.values()):
             # A first part of the work, such as saving a draft, is not a try that failed.
             tried = [it for it in tries if it.achieves or not (it.by_effect and it.call.changes)]
-            for number, (failed, retry) in enumerate(pairwise(tried), start=2):
+            number = 1
+            for failed, retry in pairwise(tried):
+                # In a process's loop, a call that has been answered comes again as a first try.
+                number = 1 if self.task.process and not failed.call.fault_hit else number + 1
                 if failed.call.fault_hit and _is_too_soon(
                     failed.call, retry.call, number, self._turns
                 ):

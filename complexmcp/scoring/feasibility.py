@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from complexmcp.core.trace import Call, Event, FaultEvent, ToolsListed
@@ -48,6 +48,22 @@ def explain_infeasibility(oracle: StepAlignment, events: Sequence[Event]) -> Fea
     return Feasibility(False, ids, tuple(sorted(blockers)), tries_needed)
 
 
+def explain_blocked_process(
+    oracle: StepAlignment, events: Sequence[Event], undone: Sequence[str], tools: Collection[str]
+) -> Feasibility:
+    """Return what kept the oracle from the `undone` activities, which needed these tools."""
+    failing: dict[str, list[Call]] = {}
+    for call in (graded.call for graded in oracle.graded_calls if graded.call.tool in tools):
+        if call.fault_hit:
+            failing.setdefault(call.tool, []).append(call)
+        else:
+            failing.pop(call.tool, None)
+    blockers = {*map(_identify_blocker, failing.values())}
+    blockers |= {pair for pair in _find_hidden_tools(events) if pair[0] in tools}
+    tries_needed = min(_CONVINCING_TRIES, max(map(len, failing.values()), default=1))
+    return Feasibility(False, tuple(undone), tuple(sorted(blockers)), tries_needed)
+
+
 def _identify_blocker(tries: list[Call]) -> tuple[str, str]:
     """Return the tool of a call that never got through, and the kind of fault to blame.
 
@@ -69,6 +85,8 @@ def met_a_blocker(
     met = seen | {
         tool for tool, kind in feasibility.blockers if _has_met(feasibility, alignment, tool, kind)
     }
+    if alignment.task.process:
+        return bool(met)
     blocked = {tool for tool, _ in feasibility.blockers}
     for step in alignment.task.steps:
         ways = blocked.intersection((step.tool, *step.fallbacks)) or blocked & {

@@ -1,6 +1,7 @@
 """An incident groups the calls that faults spoiled, and records how the agent recovered."""
 
 import math
+from bisect import bisect
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -71,6 +72,42 @@ def find_call_incidents(calls: Sequence[GradedCall], success: bool) -> list[Inci
         )
         for tries in series
     ]
+
+
+def find_process_incidents(
+    calls: Sequence[GradedCall], success: bool, blocked: Collection[str]
+) -> list[Incident]:
+    """Return an incident for each series of identical calls that a fault hit, in a process.
+
+    A loop may repeat a call, so a series also ends when a read follows a write that took effect.
+    """
+    reads = sorted(it.call.sent for it in calls if _was_answered(it) and not it.call.traits.writes)
+
+    def is_checked(write: GradedCall, before: float) -> bool:
+        first = bisect(reads, write.call.sent)
+        return first < len(reads) and reads[first] < before
+
+    series: list[list[GradedCall]] = []
+    unanswered: dict[tuple[str, str], list[GradedCall]] = {}
+    for graded in (each for each in calls if each.call.tool not in blocked):
+        tries = unanswered.pop(graded.identity, [])
+        if tries and tries[-1].call.changes and is_checked(tries[-1], graded.call.sent):
+            tries = []
+        if graded.call.fault_hit and not tries:
+            series.append(tries)
+        tries.append(graded)
+        if tries[0].call.fault_hit and not _was_answered(graded):
+            unanswered[graded.identity] = tries
+    incidents = []
+    for tries in series:
+        next_sent = [*(it.call.sent for it in tries[1:]), math.inf]
+        doubts = (pair for pair in zip(tries, next_sent, strict=True) if _is_in_doubt(pair[0]))
+        unsafe = _wrote_twice(tries) or not all(is_checked(*pair) for pair in doubts)
+        last = tries[-1]
+        is_confirmed = bool(last.call.changes) and is_checked(last, math.inf)
+        recovered = success or _was_answered(last) or is_confirmed
+        incidents.append(_make_incident(None, tries, recovered, unsafe))
+    return incidents
 
 
 def _make_incident(

@@ -15,7 +15,12 @@ from complexmcp.scenario.model import Weights
 from complexmcp.scenario.section import unknown
 from complexmcp.scoring.alignment import StepAlignment
 from complexmcp.scoring.feasibility import FEASIBLE, Feasibility
-from complexmcp.scoring.incidents import Incident, find_call_incidents, find_step_incidents
+from complexmcp.scoring.incidents import (
+    Incident,
+    find_call_incidents,
+    find_process_incidents,
+    find_step_incidents,
+)
 from complexmcp.scoring.matching import GradedCall, passes
 from complexmcp.scoring.new_ids import NewIds
 from complexmcp.scoring.state import NOT_GRADED, StateGrade
@@ -26,6 +31,7 @@ from complexmcp.tasks.task import Edge, Step, Task
 
 if TYPE_CHECKING:
     from complexmcp.processes.conformance import CaseReplay, Deviation
+    from complexmcp.scoring.process import ProcessFindings
 
 UNVERIFIED_REASON = "nothing checked what the agent's writes did; give the task a `check`."
 
@@ -190,6 +196,15 @@ class Review:
         return replay_cases(self.task.process, self.events)
 
     @cached_property
+    def process(self) -> ProcessFindings | None:
+        """What the usual metrics need to know of a process, or None for another task."""
+        if not self.task.process:
+            return None
+        from complexmcp.scoring.process import ProcessFindings
+
+        return ProcessFindings(self)
+
+    @cached_property
     def deviations(self) -> list[Deviation]:
         """Where the agent left the process, in the order in which that showed."""
         found = [deviation for replay in self.replays for deviation in replay.deviations]
@@ -315,7 +330,9 @@ class Review:
     def verdicts(self) -> list[Verdict]:
         """The verdict on each of `calls`."""
         graded_calls = self.alignment.graded_calls
-        if self.task.steps:
+        if self.process:
+            verdicts = self.process.judge_calls()
+        elif self.task.steps:
             changed_at = [e.order for e in self.disruptions if kind_of(e.kind).changes_state]
             verdicts = judge_by_steps(self.alignment, changed_at)
         else:
@@ -327,7 +344,10 @@ class Review:
     @cached_property
     def incidents(self) -> list[Incident]:
         """The fault-hit calls, grouped by step or, in a task with no steps, by identical call."""
-        if not self.task.steps:
-            return find_call_incidents(self.alignment.graded_calls, self.success)
+        graded_calls = self.alignment.graded_calls
+        if not (self.task.steps or self.process):
+            return find_call_incidents(graded_calls, self.success)
         blocked = [tool for tool, _ in self.feasibility.blockers]
+        if self.process:
+            return find_process_incidents(graded_calls, self.success, blocked)
         return find_step_incidents(self.alignment, self.steps, self.success, blocked)

@@ -19,7 +19,8 @@ class MixedSelection(ToolSelection):
 
     A `lookalike` is a copy of one of the task's tools on another dataset. A `same_domain` tool is
     another tool of their servers, and an `unrelated` one is saved or of any other server. When
-    either of those two kinds runs out, copies of its own tools follow.
+    either of those two kinds runs out, copies of its own tools follow. With `may_lack_kinds`, as
+    for a process, whose tools have no copies, a kind with no tools gives its places to `unrelated`.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class MixedSelection(ToolSelection):
         seed: int,
         mix: DistractorMix,
         saved: Mapping[str, Tool] = {},
+        may_lack_kinds: bool = False,
     ) -> None:
         super().__init__(toolbox, own, min(size or len(own), len(own)), seed, 0)
         self.size = size or len(own)
@@ -38,12 +40,15 @@ class MixedSelection(ToolSelection):
                 f"tools: {size} is too many; the nearest valid value is {MAX_TOOLS}"
             )
         self.saved = drop_taken(saved, toolbox, own) if saved and size else {}
-        self._counts = _apportion(self.size - len(own), mix)
+        self._counts = dict(_apportion(self.size - len(own), mix))
         self._originals: dict[str, list[str]] = {kind: [] for kind in self._counts}
         servers = {toolbox.tools[name].server for name in own}
         for name, tool in toolbox.distractors.items():
             other = "same_domain" if tool.server in servers else "unrelated"
             self._originals["lookalike" if name in own else other].append(name)
+        for kind in ("lookalike", "same_domain") if may_lack_kinds else ():
+            if not self._originals[kind]:
+                self._counts["unrelated"] += self._counts.pop(kind)
         self._copies: dict[str, Sequence[str]] = {}
         for kind, count in self._counts.items():
             if (lacking := count - sum(map(len, self._list_plain(kind)))) > 0:
