@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from complexmcp.core.trace import Call, Event, WorldEvent
+from complexmcp.core.values import Json
 from complexmcp.processes.model import ProcessData
 from complexmcp.processes.run import CaseRun, Interruption, Placement, ProcessRun, ProcessStep
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, process_steps
@@ -104,7 +105,8 @@ def _find_steps(events: Sequence[Event]) -> list[tuple[ProcessStep, Call]]:
         for change in (each for each in changes if each.table == process_steps.name):
             found.pop(change.key, None)
             if change.after:
-                step = ProcessStep(**(change.after | {"step_id": change.key}))
+                fields: dict[str, Json] = {**change.after, "step_id": change.key}
+                step = ProcessStep(**fields)
                 found[change.key] = step, calls[step.sent or sent]
     return [found[key] for key in sorted(found)]
 

@@ -37,7 +37,7 @@ def set_on_systems(task: Task, toolbox: Toolbox) -> Task:
 
 
 def allow_for_register(config: EpisodeConfig) -> Task:
-    """Return a job or a process with a reference run and a budget that include reading the register.
+    """Return a job or a process whose reference run and budget include reading the register.
 
     The policy is run again, since starting later can change what it has to do.
     """
