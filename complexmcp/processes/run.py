@@ -43,6 +43,8 @@ class ProcessStep(Record):
     """The status with which that refused it."""
     sent: int = 0
     """For a catalogue's tool, the sequence number of the call."""
+    wrong_arguments: str = ""
+    """How that call's arguments differ from the activity's."""
 
     @property
     def number(self) -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
@@ -20,13 +21,14 @@ from complexmcp.core.errors import ScenarioError, ToolError, errors_from
 from complexmcp.core.trace import Call
 from complexmcp.core.user_code import find_error_line, format_with_location, load_module
 from complexmcp.core.values import Json
+from complexmcp.processes.binding_checks import check_binding, check_values
 from complexmcp.processes.bindings import make_arguments, match_call
 from complexmcp.processes.briefing import write_briefing
 from complexmcp.processes.conformance import replay_cases
 from complexmcp.processes.expressions import parse_expression
 from complexmcp.processes.model import Binding, Diagram, Node, ProcessCase, ProcessData
 from complexmcp.processes.reader import MAX_BYTES, read_diagram
-from complexmcp.processes.server import LiveProcess, name_tools
+from complexmcp.processes.server import LiveProcess, name_tools, process_steps
 from complexmcp.processes.soundness import check_soundness, choose_pool, try_case
 from complexmcp.runner.reference import ORACLE_WALL_S, list_steps
 from complexmcp.runner.runner import EpisodeRunner
@@ -45,6 +47,11 @@ from complexmcp.world.tools import SimTool
 _DRAWS_OF_A_CASE = 20
 _UNBOUNDED = 1_000_000
 _UNBOUNDED_S = 1e11
+_MISSING_VALUE = 424
+_TOO_MANY_REQUESTS = 429
+
+Code: TypeAlias = str | Callable[..., Any]
+"""A function, or where it is: `file.py:function` or `module:function`."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +62,14 @@ class Blueprint:
     """It has no cases yet."""
     revision: str
     """A hash of the entry and its files."""
+    name: str
     case_count: int = 1
     given_as: Literal["procedure", "xml"] = "procedure"
-    case_data: str | None = None
-    functions: tuple[tuple[str, str], ...] = ()
-    """Each activity that is bound to a function, with where that function is."""
+    case_data: Code | None = None
+    functions: tuple[tuple[str, Code], ...] = ()
+    """Each activity that is bound to a function, with that function."""
+    conditions: tuple[tuple[str, str], ...] = ()
+    """The conditions that the entry sets, by the flow's name or id."""
 
     @classmethod
     def read(cls, entry: Any, context: SourceContext) -> Self:
@@ -81,22 +91,30 @@ class Blueprint:
         """Return the blueprint for a sound diagram, which `content` tells from any other."""
         tasks = [node for node in diagram.walk(pool) if node.kind == "task"]
         bindings: dict[str, Binding] = {}
-        functions: dict[str, str] = {}
+        functions: dict[str, Code] = {}
         for name, bound in entry.bind.items():
             with errors_from(f"bind.{name}"):
                 binding = Binding(bound.tool, bound.arguments, bound.free, bound.result)
-                _check_binding(binding, toolbox)
+                code = entry.find_code(name)
+                check_binding(binding, toolbox, _load(code) if code else None)
                 for node in _find_named(tasks, name, "activity"):
                     bindings[node.id] = binding
-                    functions |= {node.id: bound.python} if bound.python else {}
+                    functions |= {node.id: code} if code else {}
         tools = name_tools(diagram, pool, [*toolbox.tools, "clock_wait", "submit_answer"])
         tools |= {key: binding.tool for key, binding in bindings.items() if binding.tool}
         data = ProcessData(_set_conditions(diagram, entry.conditions), pool.id, (), tools, bindings)
-        code = [_load(each) for each in (entry.data, *functions.values()) if each]
-        files = [Path(inspect.getfile(each)).read_bytes() for each in code]
-        parts = [entry.model_dump_json().encode(), content, *files]
+        draw = entry.find_code(None)
+        with errors_from("data"):
+            loaded = [_load(it) for it in (draw, *functions.values()) if isinstance(it, str)]
+        files = [Path(inspect.getfile(each)).read_bytes() for each in loaded]
+        # Paths are left out, so that the same files have the same revision in any folder.
+        is_file = isinstance(entry.process, str)
+        unhashed = {"process": is_file, "data": True, "bind": {"__all__": {"python"}}}
+        names = " ".join(each.__name__ for each in loaded)
+        parts = [(entry.model_dump_json(exclude=unhashed) + names).encode(), content, *files]
         revision = blake2b(b"".join(parts), digest_size=8).hexdigest()
-        return cls(data, revision, entry.cases, entry.given_as, entry.data, (*functions.items(),))
+        listed = (*functions.items(),), (*entry.conditions.items(),)
+        return cls(data, revision, diagram.name, entry.cases, entry.given_as, draw, *listed)
 
     def build(self, seed: int, context: SourceContext) -> ProcessTask:
         scenario = context.scenario
@@ -112,6 +130,7 @@ class ProcessTask:
     tools: Mapping[str, SimTool]
     live: LiveProcess
     setup: World
+    toolbox: Toolbox
 
     def configure(self, config: EpisodeConfig) -> EpisodeConfig:
         """Return the config with the process's records and policy, and limits that fit it."""
@@ -126,20 +145,39 @@ class ProcessTask:
         return replace(config, scenario=scenario, prepare=self._prepare, policy=policy)
 
     def _prepare(self, simulation: Simulation) -> None:
-        env, live = simulation.env, self.live
+        env, live, toolbox = simulation.env, self.live, self.toolbox
         env.world.start_from(self.setup)
-        bound = {binding.tool for binding in live.data.bindings.values()}
+        bound = _list_bound_tools(live.data, toolbox)
 
-        def record_step(call: PendingCall) -> None:
+        def record_steps(call: PendingCall) -> None:
             record, tool = call.record, call.tool.plain_name
-            status = call.error.status if call.error and not record.fault_hit else None
-            if tool in bound and not record.traits.twin and (status or record.reply_json):
+            if tool in bound and not record.traits.twin and _has_worked(call):
+                status = call.error.status if call.error and not record.reply_json else None
                 run = live.follow(env.world, env.clock.now_s)
-                if step := match_call(run, tool, record, status):
+                for step in match_call(run, toolbox, tool, record, status):
                     with env.acting("process"):
                         live.record(env.world, run, **step)
 
-        simulation.injector.observe(record_step)
+        simulation.injector.observe(record_steps)
+
+
+def _list_bound_tools(data: ProcessData, toolbox: Toolbox) -> set[str]:
+    """Return the bound tools, with their fallbacks, batch forms and read-backs."""
+    bound = (each.tool for each in data.bindings.values() if each.tool)
+    return {partner for tool in bound for partner in toolbox.with_partners(tool)}
+
+
+def _has_worked(call: PendingCall) -> bool:
+    """Return whether a tool did its work, or gave a refusal of its own.
+
+    A write has worked even if its reply is lost, but a read only if it is answered.
+    """
+    record, error = call.record, call.error
+    if not record.fault_hit:
+        return error.status != _TOO_MANY_REQUESTS if error else bool(record.reply_json)
+    if record.traits.writes:  # With no changes and no error, a fault has undone it.
+        return bool(record.reply_json and (record.changes or error or call.substitute))
+    return bool(record.reply_json and not error)
 
 
 @lru_cache(maxsize=32)
@@ -158,17 +196,6 @@ def _find_named(elements: list[Any], name: str, noun: str) -> list[Any]:
     return found
 
 
-def _check_binding(binding: Binding, toolbox: Toolbox) -> None:
-    if not binding.tool:
-        return
-    tool, given = toolbox.get(binding.tool), binding.arguments | binding.free
-    for name in given:
-        if name not in tool.parameters:
-            raise ScenarioError(unknown("argument", name, tool.parameters))
-    if missing := sorted(tool.required - given.keys()):
-        raise ScenarioError(f'{tool.name} needs the argument "{missing[0]}"')
-
-
 def _set_conditions(diagram: Diagram, conditions: Mapping[str, str]) -> Diagram:
     """Return the diagram with these conditions on the flows that they name."""
     texts = {}
@@ -178,6 +205,10 @@ def _set_conditions(diagram: Diagram, conditions: Mapping[str, str]) -> Diagram:
             if others:
                 ids = ", ".join(flow.id for flow in (first, *others))
                 raise ScenarioError(f"several flows have this name; give one of the ids {ids}")
+            if first.is_default or len(diagram.outgoing[first.source]) < 2:
+                raise ScenarioError("a default flow, or a node's only flow, takes no condition")
+            if diagram[first.source].kind in ("parallel", "event_based"):
+                raise ScenarioError(f"no condition decides the flows of {diagram[first.source]}")
             if not parse_expression(text):
                 raise ScenarioError("expected comparisons of values, such as `order.total > 100`")
             texts[first.id] = text
@@ -185,26 +216,34 @@ def _set_conditions(diagram: Diagram, conditions: Mapping[str, str]) -> Diagram:
     return replace(diagram, flows=tuple(flows)) if texts else diagram
 
 
-def _load(reference: str) -> Callable[..., Any]:
-    source, _, name = reference.rpartition(":")
-    if not source:
-        raise ScenarioError(f'expected "file.py:function", not "{reference[:80]}"')
-    function: Callable[..., Any] | None = getattr(load_module(source), name, None)
-    if not function or not inspect.isfunction(function) or inspect.iscoroutinefunction(function):
-        raise ScenarioError(f"{source} has no plain function named {name}")
+def _load(code: Code) -> Callable[..., Any]:
+    function = code
+    if isinstance(function, str):
+        source, _, name = function.rpartition(":")
+        if not source:
+            raise ScenarioError(f'expected "file.py:function", not "{function[:80]}"')
+        if source == "YOUR_FILE.py":
+            raise ScenarioError(f"{name} is not at the top level of a file; pass the function")
+        members = vars(load_module(source)).items()
+        found = {key: each for key, each in members if inspect.isfunction(each)}
+        if name not in found:
+            raise ScenarioError(f"{source}: {unknown('function', name, found)}")
+        function = found[name]
+    if inspect.iscoroutinefunction(function):
+        raise ScenarioError("expected a plain function, not an async one")
     return function
 
 
 def _call_function(function: Callable[..., Any], binding: Binding, values: Json) -> Json:
     """Call a bound function. A parameter with no argument gets the case's value of its name."""
-    parameters = inspect.signature(function).parameters
+    signature = inspect.signature(function)
     try:
-        arguments = {name: values[name] for name in parameters if name in values}
+        arguments = {name: values[name] for name in signature.parameters if name in values}
         arguments |= make_arguments(binding, values)
-        inspect.signature(function).bind(**arguments)
+        signature.bind(**arguments)
     except (LookupError, TypeError) as lack:
-        raise ToolError(409, f"This activity lacks a value that it needs: {lack}.") from None
-    return to_jsonable_python(function(**arguments))
+        raise ToolError(_MISSING_VALUE, f"This activity lacks a value: {lack}.") from None
+    return to_jsonable_python(function(**deepcopy(arguments)))
 
 
 def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
@@ -217,8 +256,10 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
             given = to_jsonable_python([*islice(_load(blueprint.case_data)(world, rng), count)])
         except Exception as error:
             raise ScenarioError(f"data: {format_with_location(error)}") from error
-        if len(given) < count or not all(isinstance(each, dict) for each in given):
-            raise ScenarioError(f"data: it must give a dict for each of the {count} cases")
+        if not all(isinstance(each, dict) for each in given):
+            raise ScenarioError("data: it must yield, or return a list of, a dict for each case")
+        if len(given) < count:
+            raise ScenarioError(f"data: it gives {len(given)} of the {count} cases")
     first = rng.between(1000, 8999)
 
     def draw(index: int) -> ProcessCase:
@@ -242,21 +283,22 @@ def _build(
     think_s: float,
 ) -> ProcessTask:
     """Return the task, with limits that follow from the oracle's run without faults."""
-    name, setup = blueprint.data.diagram.name, World(seeded_world(seed, locale, long_new_ids))
+    name, setup = blueprint.name, World(seeded_world(seed, locale, long_new_ids))
     with errors_from(f"process {name}, seed {seed}"):
         cases = _draw_cases(blueprint, setup)
         data = replace(blueprint.data, cases=cases, max_calls=_UNBOUNDED, time_s=_UNBOUNDED_S)
+        if data.bindings or blueprint.case_data:
+            check_values(data, dict(blueprint.conditions), toolbox)
         functions = {
             activity: partial(_call_function, _load(reference), data.bindings[activity])
             for activity, reference in blueprint.functions
         }
         live = LiveProcess(data, functions)
         tools = live.make_tools()
-        bound = [each.tool for each in data.bindings.values() if each.tool]
-        names = {*tools, *(partner for tool in bound for partner in toolbox.with_partners(tool))}
+        names = {*tools, *_list_bound_tools(data, toolbox)}
         text = write_briefing(data, blueprint.given_as)
         task = Task(name, text, (), (), (), tuple(sorted(names)), scorer="process", process=data)
-        draft = ProcessTask(task, tools, live, setup)
+        draft = ProcessTask(task, tools, live, setup, toolbox)
         calm = Scenario(tasks=(name,), locale=locale, latency=latency, think_s=think_s)
         selection = ToolSelection(toolbox.with_own(tools), task.tools, None, seed, 0)
         config = draft.configure(EpisodeConfig(calm, (), setup.seeded, task, selection))
@@ -273,6 +315,10 @@ def _build(
 def _explain_stop(data: ProcessData, events: Any) -> str:
     """Return why a run without faults did not take every case to its end, or else ""."""
     replays = replay_cases(data, events)
+    changes = (change for it in events if isinstance(it, Call) for change in it.changes)
+    for step in (it.after for it in changes if it.table == process_steps.name and it.after):
+        if step["status"] == _MISSING_VALUE:  # An error event must not hide it.
+            return f'"{data.diagram.labels[step["activity"]]}": {step["result"]["error"]}'
     if problems := [replay.problem for replay in replays if replay.problem]:
         return problems[0]
     if not (deviations := [each for replay in replays for each in replay.deviations]):

@@ -73,13 +73,13 @@ class CustomTask:
 
 
 @dataclass(frozen=True, eq=False)
-class _Given:
+class GivenFunction:
     """This holds a function that was passed as an object, and compares by its identity."""
 
     function: Callable[[int], object]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Given) and other.function is self.function
+        return isinstance(other, GivenFunction) and other.function is self.function
 
     def __hash__(self) -> int:
         return id(self.function)
@@ -89,13 +89,13 @@ class Python(TaskEntry):
     """This entry of `tasks` names a function that gives a `CustomTask`."""
 
     python: str
-    given: InstanceOf[_Given] | None = Field(None, exclude=True, repr=False)
+    given: InstanceOf[GivenFunction] | None = Field(None, exclude=True, repr=False)
 
     @model_validator(mode="before")
     @classmethod
     def _take_function(cls, data: Any) -> Any:
         if isinstance(data, dict) and callable(function := data.get("python")):
-            return data | {"python": locate_function(function), "given": _Given(function)}
+            return data | {"python": locate_function(function), "given": GivenFunction(function)}
         return data
 
     @model_validator(mode="after")
@@ -152,7 +152,7 @@ class CustomSource(TaskSource[Python]):
         scope = getattr(function := self.function, "__globals__", {})
         kinds = (FunctionType, type, str, int, float)
         named = [(k, v) for k, v in list(scope.items()) if isinstance(v, kinds) and k[:1] != "_"]
-        return _hash_function(_Given(function), tuple(named))
+        return _hash_function(GivenFunction(function), tuple(named))
 
     def find_missing(self) -> Sequence[str]:
         try:
@@ -273,7 +273,7 @@ def run_check(check: Callable[[TaskSolution], Future[Any]], evidence: Evidence) 
 
 
 @lru_cache(maxsize=64)
-def _hash_function(given: _Given, _definitions: object) -> str:
+def _hash_function(given: GivenFunction, _definitions: object) -> str:
     return identity_of(given.function)
 
 

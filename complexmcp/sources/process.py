@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
+from complexmcp.experiments.identity import identity_of
 from complexmcp.processes.constructs import CONSTRUCTS, MAX_ACTIVITIES, MAX_DEPTH
 from complexmcp.runner.source import SourceContext, TaskSource
 from complexmcp.scenario.model import TaskEntry
 from complexmcp.scenario.section import Count, Names, Section, Text, problem_at, unknown
 from complexmcp.sim.simulation import EpisodeConfig
+from complexmcp.sources.custom import GivenFunction, locate_function
 from complexmcp.tasks.catalogue import CACHED_SEEDS
 from complexmcp.tasks.task import Task
 from complexmcp.world.toolbox import Toolbox
@@ -35,6 +37,12 @@ class BindEntry(Section):
     arguments: dict[str, Any] = Field(default_factory=dict)
     free: dict[str, Any] = Field(default_factory=dict)
     result: str | None = None
+    given: InstanceOf[GivenFunction] | None = Field(None, exclude=True, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_function(cls, data: Any) -> Any:
+        return _take_function(data, "python")
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -85,6 +93,12 @@ class ProcessEntry(TaskEntry):
     data: str | None = None
     bind: dict[Text, BindEntry] = Field(default_factory=dict)
     conditions: dict[Text, str] = Field(default_factory=dict)
+    given: InstanceOf[GivenFunction] | None = Field(None, exclude=True, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_function(cls, data: Any) -> Any:
+        return _take_function(data, "data")
 
     @model_validator(mode="after")
     def _check_file_keys(self) -> Self:
@@ -95,6 +109,18 @@ class ProcessEntry(TaskEntry):
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
+
+    def find_code(self, activity: str | None) -> str | Callable[..., Any] | None:
+        """Return an activity's function, or for None that of `data`: itself, or where it is."""
+        if activity is None:
+            return self.given.function if self.given else self.data
+        bound = self.bind[activity]
+        return bound.given.function if bound.given else bound.python
+
+    def with_objects(self, written: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name, each in self.bind.items() if each.given):
+            written["bind"][name]["python"] = self.find_code(name)
+        return written | {"data": self.given.function} if self.given else written
 
     def within(self, folder: Path) -> Self:
         if not isinstance(self.process, str):
@@ -131,9 +157,14 @@ class ProcessSource(TaskSource[ProcessEntry]):
         process = self.entry.process
         return Path(process).stem if isinstance(process, str) else process.name
 
-    @property
+    @cached_property
     def revision(self) -> str:
-        return self.blueprint.revision if self.blueprint else ""
+        revision = self.blueprint.revision if self.blueprint else ""
+        return revision + "".join(map(identity_of, self.given_code))
+
+    @property
+    def given_code(self) -> list[Callable[..., Any]]:
+        return [*filter(callable, map(self.entry.find_code, (None, *self.entry.bind)))]
 
     def make_task(self, seed: int, context: SourceContext) -> Task:
         return self._build(seed, context).task
@@ -157,6 +188,13 @@ def _generate(entry: ProcessEntry, seed: int, toolbox: Toolbox) -> Blueprint:
     assert isinstance(entry.process, GeneratedProcess)
     diagram = entry.process.generate(seed)
     return Blueprint.of(entry, diagram, diagram.pools[0], str(seed).encode(), toolbox)
+
+
+def _take_function(data: Any, key: str) -> Any:
+    """Return an entry in which a function that was passed as an object is kept beside its name."""
+    if isinstance(data, dict) and callable(function := data.get(key)):
+        return data | {key: locate_function(function), "given": GivenFunction(function)}
+    return data
 
 
 def _locate(reference: str | None, folder: Path) -> str | None:
