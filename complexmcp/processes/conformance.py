@@ -20,7 +20,12 @@ from complexmcp.processes.run import CaseRun, Interruption, Placement, ProcessRu
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, process_steps
 
 DeviationKind: TypeAlias = Literal[
-    "skipped_activity", "repeated_activity", "early_activity", "wrong_branch", "missed_compensation"
+    "skipped_activity",
+    "repeated_activity",
+    "early_activity",
+    "wrong_branch",
+    "missed_compensation",
+    "wrong_arguments",
 ]
 _OUTSIDE_TRIGGERS = ("timer", "message", "signal", "conditional")
 _WORDING: dict[DeviationKind, str] = {
@@ -29,6 +34,7 @@ _WORDING: dict[DeviationKind, str] = {
     "early_activity": "was done early",
     "wrong_branch": "is on a wrong branch, which this case did not take",
     "missed_compensation": "is a compensation that was missed",
+    "wrong_arguments": "was done with wrong arguments",
 }
 
 
@@ -144,7 +150,10 @@ class _Judge:
             deviations += (self._name_skip(each, step) for each in skipped)
             if early := self._find_earliness(step, placement):
                 deviations.append(early)
-            right += not early
+            if wrong := step.wrong_arguments:
+                key, call = (step.activity, step.item), self._calls[step.number]
+                deviations.append(self._make("wrong_arguments", *key, call, f": {wrong}"))
+            right += not (early or wrong)
             skipped.clear()
         deviations += (self._name_skip(each, None) for each in skipped)
         deviations += self._name_extra_steps()

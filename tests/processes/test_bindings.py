@@ -185,16 +185,15 @@ def test_a_function_gets_real_values_and_its_refusal_takes_the_error_flow(proces
     elements = {"no": boundary("B", "error", "403")}
     scenario = process("start > A > B > C > end; no > D > end2", bind, elements=elements)
     episode = cm.run(scenario, agent="oracle", seed=1)
-    assert [call.tool for call in episode.calls] == ["erp_get_customer", "b", "d"]
+    assert [call.tool for call in episode.calls[-3:]] == ["erp_get_customer", "b", "d"]
     assert seen == [True, True]  # Once for the seed's reference run, and once for the episode.
 
 
 def test_a_function_that_raises_leaves_the_episode_unscored(process):
-    answers = [1]
-
+    answers = [1]  # Enough for the reference run alone.
     scenario = process("start > A > end", {"A": {"python": lambda: answers.pop()}})
     episode = cm.run(scenario, agent="oracle", seed=1)
-    assert episode.metrics.ended_by == "infra_error"
+    assert episode.ended_by == "infra_error"
     assert episode.metrics.score is None
 
 

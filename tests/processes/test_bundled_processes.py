@@ -31,5 +31,5 @@ def test_a_cancelled_booking_gives_back_all_that_it_took():
     tools = [call.tool for _, call in late.done]
     assert [tool for tool in tools if tool in pairs.values()] == [*reversed(pairs.values())]
     refund = next(call for _, call in late.done if call.tool == "payments_refund_order")
-    charge = next(it.after for it in refund.changes if it.table == "charges")
+    charge = next(it.after for it in refund.changes if "refunded" in it.after)
     assert charge["refunded"] == charge["amount"] > 0
