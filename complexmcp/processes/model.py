@@ -39,6 +39,7 @@ Trigger: TypeAlias = Literal[
     "cancel",
 ]
 
+_FAILURES = ("error", "escalation", "cancel")
 _NOUNS: dict[Kind, str] = {
     "subprocess": "sub-process",
     "exclusive": "exclusive gateway",
@@ -319,19 +320,25 @@ class Diagram:
 
     @cached_property
     def distances(self) -> dict[str, int]:
-        """Return the fewest flows from each node to an end. A node that reaches none is absent."""
+        """Return the fewest flows from each node to an end. A node that reaches none is absent.
+
+        An end that reports a failure counts as further than any other, since it may be retried.
+        """
         before = defaultdict(list)
         for node in self.nodes:
             for successor in self.list_successors(node.id):
                 if self[successor].kind != "boundary" or self[successor].interrupts:
                     before[successor].append(node.id)
-        order = [it.id for it in self.nodes if not (self.outgoing[it.id] or it.id in self.links)]
-        found = dict.fromkeys(order, 0)
-        for node_id in order:
-            for earlier in before[node_id]:
-                if earlier not in found:
-                    found[earlier] = found[node_id] + 1
-                    order.append(earlier)
+        ends = [it for it in self.nodes if not (self.outgoing[it.id] or it.id in self.links)]
+        found: dict[str, int] = {}
+        for fails in (False, True):
+            order = [it.id for it in ends if fails == (it.trigger in _FAILURES)]
+            found |= dict.fromkeys(order, fails * len(self.nodes))
+            for node_id in order:
+                for earlier in before[node_id]:
+                    if earlier not in found:
+                        found[earlier] = found[node_id] + 1
+                        order.append(earlier)
         return found
 
     @cached_property
