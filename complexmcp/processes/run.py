@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from complexmcp.core.values import Json
-from complexmcp.processes.engine import Cancellation, Engine, Token, UpdateKind
+from complexmcp.processes.engine import Engine
+from complexmcp.processes.feed import Cancellation, UpdateKind
 from complexmcp.processes.model import Node, ProcessCase, ProcessData
+from complexmcp.processes.tokens import Token
 from complexmcp.world.records import Record
 
 
@@ -102,6 +104,8 @@ class CaseRun:
         elif interruption := self._withdrawn.pop((step.activity, step.item), None):
             self.too_late.append((step, interruption))
             self.announce("cancelled", node, step.item, f"{name} had already been cancelled.")
+        elif self._follows_a_race(node):
+            self.announce("in_progress", node, step.item, f"{name} is done by its message alone.")
         else:
             self.set_aside.append(step)
             self._keep_result(step)
@@ -112,6 +116,9 @@ class CaseRun:
         self.placements.append(Placement(step, work, was_due))
         if step:
             self._keep_result(step)
+        elif (binding := self.run.data.bindings.get(work.node.id)) and binding.result:
+            # An earlier round's reply would send a skipped loop round for ever.
+            self.engine.decider.values.pop(binding.result, None)
         self.engine.perform(work, 1 << step.number if step else 0, step.status if step else None)
 
     def offer(self, work: Token) -> None:
@@ -125,7 +132,8 @@ class CaseRun:
 
     def withdraw(self, cancellation: Cancellation) -> None:
         cause, tokens = cancellation
-        if activities := [it for it in tokens if it.node.kind == "task" and not it.children]:
+        begun = (token for token in tokens if token.role in ("work", "waiting"))
+        if activities := [token for token in begun if token.node.kind == "task"]:
             names = ", ".join(self._name(it.node.id, it.item) for it in activities)
             text = f'"{self._labels[cause.id]}" has cancelled {names}.'
             self.announce("cancelled", cause, "", text, ids=[it.node.id for it in activities])
@@ -150,6 +158,11 @@ class CaseRun:
         )
         if not (kind == "done" and self.run.data.is_on_catalogue_tool(node.id)):
             self.last_needed = len(updates)
+
+    def _follows_a_race(self, node: Node) -> bool:
+        """Return whether an event-based gateway does a task's waiting, so that it needs no call."""
+        diagram = self.run.data.diagram
+        return {diagram[flow.source].kind for flow in diagram.incoming[node.id]} == {"event_based"}
 
     def _keep_result(self, step: ProcessStep) -> None:
         binding = self.run.data.bindings.get(step.activity)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 from complexmcp.core.errors import ScenarioError
 from complexmcp.processes.engine import Endless
@@ -12,6 +13,8 @@ from complexmcp.scenario.section import unknown
 
 MAX_ACTIVITIES_IN_A_CASE = 2000
 _RUNS_THROUGH_EACH_CHOICE = 4
+_MOST_EFFORT = 300_000
+"""The trials stop after this many moves. Each trial also counts the file's flows."""
 _CAUGHT = ("message", "timer", "signal", "conditional")
 _TRIGGERS = {
     "start": ("none", *_CAUGHT, "error", "escalation", "compensate"),
@@ -52,9 +55,14 @@ def check_soundness(diagram: Diagram, pool: Node) -> list[str]:
     for node in diagram.nodes:
         if problem := _find_misuse(diagram, node):
             raise ScenarioError(f"{node}: {problem}")
-    for holder in (pool, *(node for node in diagram.walk(pool) if node.body)):
+    holders = [pool, *(node for node in diagram.walk(pool) if node.body)]
+    stoppable: set[str] = set()
+    for holder in holders:
         reached = _find_reached(diagram, holder)
-        _check_ending(diagram, holder, reached)
+        if holder.parent in stoppable or _can_be_stopped(diagram, holder, reached):
+            stoppable.add(holder.body)
+        else:
+            _check_ending(diagram, holder, reached)
         tasks = (node for node in diagram.children[holder.body] if node.kind == "task")
         warnings += [f"{it}: no flow leads to it" for it in tasks if it.id not in reached]
     return [*dict.fromkeys([*warnings, *_try_every_choice(diagram, pool)])]
@@ -109,16 +117,19 @@ def _find_reached(diagram: Diagram, holder: Node) -> set[str]:
     return reached | {diagram[node].handler for node in reached}
 
 
-def _check_ending(diagram: Diagram, holder: Node, reached: set[str]) -> None:
-    """Refuse a loop that has no way out, unless something else can end it."""
-    nodes = diagram.children[holder.body]
-    stoppers = [*diagram.boundaries[holder.id], *diagram.find_event_starts(holder)]
-    can_be_stopped = any(it.interrupts and it.trigger != "compensate" for it in stoppers) or any(
-        it.kind == "end" and it.trigger in ("terminate", "error") and it.id in reached
-        for it in nodes
+def _can_be_stopped(diagram: Diagram, holder: Node, reached: set[str]) -> bool:
+    """Return whether an event can end all that is under way in a pool or a sub-process."""
+    events = [*diagram.boundaries[holder.id], *diagram.find_event_starts(holder)]
+    ends = (it for it in diagram.children[holder.body] if it.kind == "end" and it.id in reached)
+    return any(it.interrupts and it.trigger != "compensate" for it in events) or any(
+        it.trigger in ("terminate", "error", "cancel") for it in ends
     )
-    trapped = [it for it in nodes if it.id in reached and it.id not in diagram.distances]
-    if trapped and not can_be_stopped:
+
+
+def _check_ending(diagram: Diagram, holder: Node, reached: set[str]) -> None:
+    """Refuse a loop that has no way out."""
+    nodes = diagram.children[holder.body]
+    if trapped := [it for it in nodes if it.id in reached and it.id not in diagram.distances]:
         looping = (
             node
             for node in sorted(trapped, key=lambda it: it.kind != "task")
@@ -135,13 +146,19 @@ def _try_every_choice(diagram: Diagram, pool: Node) -> Iterator[str]:
     aims = [pool.id, *(flow.id for flows in forks if len(flows) > 1 for flow in flows)]
     aims += [node.id for node in nodes if node.kind in ("start", "boundary")]
     taken: Counter[str] = Counter()
-    for aim in aims:
-        for attempt in range(taken[aim], _RUNS_THROUGH_EACH_CHOICE):
-            case = ProcessCase("trial", f"{aim} {attempt}")
-            engine = try_case(ProcessData(diagram, pool.id, (case,)), aim).engine
-            taken.update(dict.fromkeys(engine.path, 1))
-            if not engine.deadlock:
-                continue
+    effort = 0
+    for attempt, aim in product(range(_RUNS_THROUGH_EACH_CHOICE), aims):
+        if taken[aim] > attempt:
+            continue
+        if effort > _MOST_EFFORT:
+            if not attempt:
+                yield f"{pool}: it is too large to try every choice for a deadlock"
+            return
+        case = ProcessCase("trial", f"{aim} {attempt}")
+        engine = try_case(ProcessData(diagram, pool.id, (case,)), aim).engine
+        effort += engine.moves + len(diagram.flows)
+        taken.update(dict.fromkeys(engine.path, 1))
+        if engine.deadlock:
             problem = f"{engine.deadlock}: it waits for a flow that never comes"
             passed = (diagram.by_id.get(each) for each in engine.path)
             if not any(node and node.kind == "boundary" for node in passed):
