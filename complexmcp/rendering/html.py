@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.rendering.pictures import write_svg
 from complexmcp.rendering.text import legible
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def render(template: str, /, **values: object) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+    return _TEMPLATES.get_template(template).render(values, backgrounds=set())
 
 
 def write(path: Path, template: str, /, **values: object) -> Path:
@@ -62,4 +63,4 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"number": _format_number, "clip": legible, "data_url": _encode_figure}
-_TEMPLATES.globals |= {"zip": zip}
+_TEMPLATES.globals |= {"zip": zip, "write_svg": write_svg}

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from complexmcp.processes.drawing import CaseDrawing
+
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
@@ -134,6 +136,7 @@ class Episode:
     def plot(self, kind: str = "timeline", *, ax: "Axes | None" = None) -> "Figure":
         """Plot calls and faults over time (`timeline`), or the path through the steps (`dag`).
 
+        For a process, `dag` draws the diagram with each case's path and first deviation.
         Given `ax`, it draws there and returns that figure.
         """
         from complexmcp.runner.plots import plot_episode
@@ -141,6 +144,12 @@ class Episode:
         return plot_episode(
             self.review, kind, agent=self.agent, scripted=self.scripted, seed=self.seed, ax=ax
         )
+
+    def _draw_cases(self, most: int) -> "list[CaseDrawing]":
+        from complexmcp.processes.drawing import draw_cases
+
+        assert self.task.process
+        return draw_cases(self.task.process, self.review.replays, self.review.calls, most)
 
     def _repr_html_(self) -> str:
         from complexmcp.rendering.html import render

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,11 +20,13 @@ from complexmcp.rendering.canvas import (
     GREY,
     INK,
     ORANGE,
+    PALE,
     PINK,
     RED,
     make_panels,
     use_plot_style,
 )
+from complexmcp.rendering.picture_plots import plot_pictures
 from complexmcp.rendering.task_plots import (
     assign_step_lanes,
     draw_edges,
@@ -37,6 +42,8 @@ from complexmcp.sim.fault import kind_of
 _MARKS: dict[str, dict[str, Any]] = {
     "achieved a step": {"color": BLUE, "marker": "o", "markersize": 5},
     "changed a record": {"color": BLUE, "marker": "o", "markersize": 5},
+    "did an activity": {"color": BLUE, "marker": "o", "markersize": 5},
+    "deviation": {"color": RED, "marker": "s", "markersize": 11, "fillstyle": "none"},
     "harmful write": {"color": INK, "marker": "^", "markersize": 10},
     "hit by a fault": {"color": RED, "marker": "X", "markersize": 7, "markeredgewidth": 0},
     "other error": {"color": ORANGE, "marker": "s", "markersize": 4.5},
@@ -45,6 +52,9 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 _MAX_UNNEEDED_LANES = 8
 _MAX_FAULT_LANES = 15
+_MAX_DRAWN_CASES = 3
+_MAX_TIME_TICKS = 9
+_LONG_WAIT_S = 20
 _NOT_ACHIEVED: dict[str, Any] = {"marker": "o", "color": INK, "markerfacecolor": "white"}
 _TOO_EARLY: dict[str, Any] = {"marker": "s", "color": RED, "markersize": 12, "fillstyle": "none"}
 
@@ -52,7 +62,8 @@ _TOO_EARLY: dict[str, Any] = {"marker": "s", "color": RED, "markersize": 12, "fi
 def plot_episode(
     review: Review, kind: str, *, agent: str, scripted: bool, seed: int, ax: Axes | None
 ) -> Figure:
-    kinds = {"timeline": _plot_timeline, "dag": _plot_cases if review.task.job else _plot_dag}
+    path = _plot_process if review.task.process else _plot_cases if review.task.job else _plot_dag
+    kinds = {"timeline": _plot_timeline, "dag": path}
     if kind not in kinds:
         raise ScenarioError(f"plot: {unknown('plot', kind, kinds)}")
     who = label(agent, 24) + (" (scripted)" if scripted else "")
@@ -87,11 +98,46 @@ def _plot_timeline(review: Review, title: str, ax: Axes | None) -> Figure:
     axes.set_xlabel("simulated seconds" if review.calls else "simulated seconds (no call was made)")
     axes.grid()
     active = [Patch(color=PINK, alpha=0.55, label="active fault")] if windows else []
+    if review.task.process:
+        active += _shorten_waits(axes, review, span_s)
     if handles := [*active, *_make_legend(review.alignment.graded_calls, review)]:
         above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 7}
         place: dict[str, Any] = above if panels.is_own_figure else {"frameon": True}
         axes.legend(handles=handles, fontsize=8, columnspacing=1, handletextpad=0.3, **place)
     return panels.figure
+
+
+def _shorten_waits(axes: Axes, review: Review, span_s: float) -> list[Patch]:
+    """Give each long wait the same short stretch of the time axis. Return its legend entry."""
+    moments = sorted({0, span_s, *(t for it in review.calls for t in (it.started_s, it.ended_s))})
+    waits = [(start, end) for start, end in pairwise(moments) if end - start > _LONG_WAIT_S]
+    if not waits:
+        return []
+    lengths = np.diff(moments)
+    busy_s = lengths[lengths <= _LONG_WAIT_S].sum() or 1
+    lengths[lengths > _LONG_WAIT_S] = busy_s / max(8, 2 * len(waits))
+    margin = lengths.sum() / 50
+    times = [-margin, *moments, span_s + margin]
+    places = np.cumsum([0, margin, *lengths, margin])
+    scale = (lambda t: np.interp(t, times, places), lambda x: np.interp(x, places, times))
+    axes.set_xscale("function", functions=scale)
+    ticks = [0.0]
+    for moment in (*(end for _, end in waits), span_s):
+        if scale[0](moment) - scale[0](ticks[-1]) > places[-1] / _MAX_TIME_TICKS:
+            ticks.append(moment)
+    axes.set_xticks(ticks, [_format_time(tick) for tick in ticks])
+    axes.set(xlim=(times[0], times[-1]), xlabel="simulated time")
+    style: dict[str, Any] = {"facecolor": "white", "edgecolor": PALE, "hatch": "///", "zorder": 0}
+    for start_s, end_s in waits:
+        axes.axvspan(start_s, end_s, **style)
+    return [Patch(label="long wait, not to scale", **style)]
+
+
+def _format_time(at_s: float) -> str:
+    minutes, seconds = divmod(round(at_s), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days} d " * bool(days) + f"{hours}:{minutes:02}:{seconds:02}"
 
 
 def find_fault_windows(
@@ -146,7 +192,7 @@ def _draw_calls(axes: Axes, review: Review, lane_of: dict[str, int]) -> None:
             lanes = [lane_of[call.tool] for call in calls]
             starts = [call.started_s for call in calls]
             ends = [max(call.started_s, call.ended_s) for call in calls]
-            if name != "premature retry":
+            if name not in ("premature retry", "deviation"):
                 axes.hlines(lanes, starts, ends, color=style["color"], linewidth=3, alpha=0.5)
             axes.plot(ends, lanes, linestyle="", label=name, **style)
 
@@ -175,6 +221,24 @@ def _plot_dag(review: Review, title: str, ax: Axes | None) -> Figure:
     if handles:
         panels.add_legend("lower center", handles=handles, ncols=5, fontsize=8)
     return panels.figure
+
+
+def _plot_process(review: Review, title: str, ax: Axes | None) -> Figure:
+    """Plot the diagram for each of a few cases, with its path and its deviations."""
+    from complexmcp.processes.drawing import draw_cases
+
+    assert review.task.process
+    cases = draw_cases(review.task.process, review.replays, review.calls, _MAX_DRAWN_CASES)
+    pictures = []
+    for case in cases:
+        first, *others = case.pictures
+        heading = f"Case {case.case_id} followed the process."
+        heading = case.deviations[0].reason if case.deviations else heading
+        pictures += [replace(first, title=heading), *others]
+    note = max((case.key for case in cases), key=len)
+    if len(cases) < len(review.replays):
+        note += f"\nThis shows {len(cases)} of the {len(review.replays)} cases."
+    return plot_pictures(pictures, title, note, ax)
 
 
 def _plot_cases(review: Review, title: str, ax: Axes | None) -> Figure:
@@ -237,6 +301,8 @@ def _choose_marks(entry: GradedCall, review: Review) -> list[str]:
         marks.append("hit by a fault")
     elif not marks:
         marks.append(_name_outcome(entry, review))
+    if any(it.call and it.call.sent == entry.call.sent for it in review.deviations):
+        marks.append("deviation")
     return [*marks, "premature retry"] if entry.premature else marks
 
 
@@ -245,6 +311,8 @@ def _name_outcome(entry: GradedCall, review: Review) -> str:
         return "achieved a step"
     if review.task.job and entry.call.changes:
         return "changed a record"
+    if any(call.sent == entry.call.sent for it in review.replays for _, call in it.done):
+        return "did an activity"
     return "other error" if entry.call.is_error else "other reply"
 
 

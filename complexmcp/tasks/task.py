@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from complexmcp.processes.model import ProcessData
+    from complexmcp.rendering.pictures import Picture
 
 TIERS = ("easy", "medium", "hard", "long")
 
@@ -76,12 +77,14 @@ class Task:
 
     @property
     def tier(self) -> str:
-        """Return its difficulty: easy up to 3 steps, medium up to 9, hard up to 49, then long."""
+        """Return its difficulty: easy up to 3 steps, medium up to 9, hard up to 49, then long.
+
+        A process's steps are the calls of its reference policy.
+        """
         if self.job:
             return f"level {self.job.level}"
-        if not self.steps:
-            return "unknown"
-        return TIERS[bisect((4, 10, 50), len(self.steps))]
+        steps = self.reference_run if self.process else self.steps
+        return TIERS[bisect((4, 10, 50), len(steps))] if steps else "unknown"
 
     @property
     def expected_answer(self) -> dict[str, Json] | None:
@@ -116,15 +119,24 @@ class Task:
         return by_tool
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        """Plot the golden DAG, or a job's cases by skill. Given `ax`, it draws there."""
+        """Plot the golden DAG, a process, or a job's cases by skill. Given `ax`, it draws there."""
+        from complexmcp.rendering.picture_plots import plot_pictures
         from complexmcp.rendering.task_plots import Node, plot_skills, plot_steps
         from complexmcp.rendering.text import label
 
         title = label(self.name) + ("" if self.tier == "unknown" else f" ({self.tier})")
+        if self.process:
+            return plot_pictures(self._draw_process(), title, "", ax)
         if self.job:
             return plot_skills([case.skill for case in self.job.cases], title, ax)
         nodes = [Node(step.id, step.tool, step.traits.writes) for step in self.steps]
         return plot_steps(nodes, [(e.producer, e.consumer, e.kind) for e in self.edges], title, ax)
+
+    def _draw_process(self) -> list[Picture]:
+        from complexmcp.processes.drawing import draw_process
+
+        assert self.process
+        return draw_process(self.process)
 
     def _repr_html_(self) -> str:
         from complexmcp.rendering.html import render

@@ -1,0 +1,136 @@
+"""This module draws a process, and over it each case's path, calls and deviations."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from complexmcp.core.trace import Call
+from complexmcp.processes.layout import lay_out
+from complexmcp.processes.model import Diagram, Node, Page, ProcessData, Shape
+from complexmcp.processes.notation import draw_outline, draw_page, is_open
+from complexmcp.rendering.pictures import Mark, Pen, Picture, Point, Polyline, Rect, Text
+
+if TYPE_CHECKING:
+    from complexmcp.processes.conformance import CaseReplay, Deviation
+
+_BLUE, _RED, _WHITE = "#0072b2", "#c24a00", "#fff"
+_MOST_NUMBERS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class CaseDrawing:
+    """A case drawing has a picture of each page on which something happened in a case."""
+
+    case_id: str
+    deviations: Sequence[Deviation]
+    pictures: Sequence[Picture]
+
+    @property
+    def key(self) -> str:
+        """Return what the marks mean."""
+        later = " A dashed frame is a later deviation." * (len(self.deviations) > 1)
+        return f"A thick line is the case's path. A number is the call that did an activity.{later}"
+
+
+def draw_process(data: ProcessData) -> list[Picture]:
+    """Return a picture of each page that shows a part of the agent's process."""
+    return [_draw_background(data, page) for page in _choose_pages(data)]
+
+
+def draw_cases(
+    data: ProcessData, replays: Sequence[CaseReplay], calls: Sequence[Call], most: int
+) -> list[CaseDrawing]:
+    """Return drawings of at most `most` cases, beginning with the one that deviated first."""
+    numbers = {call.sent: number for number, call in enumerate(calls, start=1)}
+    pages = [(page, _draw_background(data, page)) for page in _choose_pages(data)]
+
+    def rank(replay: CaseReplay) -> tuple[bool, int]:
+        call = replay.deviations[0].call if replay.deviations else None
+        return not replay.deviations, numbers[call.sent] if call else len(calls) + 1
+
+    def draw(replay: CaseReplay) -> CaseDrawing:
+        first, *others = (
+            replace(picture, overlay=[*_draw_overlay(data.diagram, page, replay, numbers)])
+            for page, picture in pages
+        )
+        pictures = [first, *(each for each in others if each.overlay)]
+        return CaseDrawing(replay.case_id, replay.deviations, pictures)
+
+    return [draw(replay) for replay in sorted(replays, key=rank)[:most]]
+
+
+def _choose_pages(data: ProcessData) -> list[Page]:
+    """Return the file's pages if they show all of the agent's process, or else new ones."""
+    diagram = data.diagram
+    nodes = [node.id for node in diagram.walk(diagram[data.pool])]
+    needed = {*nodes, *(flow.id for node in nodes for flow in diagram.outgoing[node])}
+    drawn = {shape.element for page in diagram.pages for shape in page.shapes}
+    drawn |= {line.element for page in diagram.pages for line in page.lines}
+    pages = diagram.pages if needed <= drawn else lay_out(diagram)
+    places = {it.element: n for n in reversed(range(len(pages))) for it in pages[n].shapes}
+    return [pages[n] for n in dict.fromkeys(places[node] for node in nodes if node in places)]
+
+
+def _draw_background(data: ProcessData, page: Page) -> Picture:
+    diagram = data.diagram
+    shown = {shape.element for shape in page.shapes}
+    holders = (diagram[data.pool], *diagram.walk(diagram[data.pool]))
+    holder = next(
+        it for it in holders if it.body and any(n.id in shown for n in diagram.children[it.body])
+    )
+    name = holder.name or diagram.name
+    title = name if holder.kind == "pool" else f'Within "{diagram.labels[holder.id]}"'
+    return Picture(title, draw_page(diagram, page))
+
+
+def _draw_overlay(
+    diagram: Diagram, page: Page, replay: CaseReplay, numbers: dict[int, int]
+) -> Iterator[Mark]:
+    path = set(replay.path)
+    shapes = [(diagram[it.element], it) for it in page.shapes if it.title is None]
+    done = defaultdict(list)
+    for activity, call in replay.done:
+        done[activity].append(numbers[call.sent])
+    for line in page.lines:
+        if line.element in path:
+            yield Polyline(line.points, Pen(_BLUE, 5.5, opacity=0.6))
+    for node, shape in shapes:
+        if node.id in path:
+            if not is_open(diagram, shape, page):
+                yield draw_outline(node, shape.box, Pen("none", 0, _BLUE, opacity=0.13))
+            yield draw_outline(node, shape.box, Pen(_BLUE, 3, opacity=0.7), 2)
+    tags: list[Mark] = []
+    for node, shape in shapes:
+        left, top, width, _ = shape.box
+        hidden = [] if is_open(diagram, shape, page) else diagram.walk(node)
+        within = {node.id, *(it.id for it in hidden)}
+        if found := [it for it in replay.deviations if it.activity in within]:
+            yield from _draw_deviation(node, shape, found[0], found[0] is replay.deviations[0])
+        if calls := done.get(node.id):
+            words = ", ".join(map(str, calls[:_MOST_NUMBERS])) + "…" * (len(calls) > _MOST_NUMBERS)
+            tags += _draw_tag((left + width - 8, top), words, _RED if found else _BLUE)
+    yield from tags
+
+
+def _draw_deviation(node: Node, shape: Shape, found: Deviation, is_first: bool) -> Iterator[Mark]:
+    left, top, width, _ = shape.box
+    pen = Pen(_RED, 4.5) if is_first else Pen(_RED, 2, dashes=(6, 4))
+    yield draw_outline(node, shape.box, pen, 6)
+    kind = found.kind.removesuffix("_activity").replace("_", " ")
+    words = kind if found.activity == node.id else f"{kind}, within"
+    if is_first:
+        yield from _draw_tag((left + width / 2, top - 21), f"First deviation: {words}", _RED)
+    else:
+        yield from _draw_tag((left + width / 2, top - 18), words, _RED, is_quiet=True)
+
+
+def _draw_tag(centre: Point, words: str, color: str, *, is_quiet: bool = False) -> list[Mark]:
+    """Return a few words on a ground of their own."""
+    ink, ground, size = (color, _WHITE, 11) if is_quiet else (_WHITE, color, 13)
+    text = Text(centre, [words], size, ink, is_bold=True)
+    width, height = text.box[2] * 1.1 + 12, size + 6
+    box = centre[0] - width / 2, centre[1] - height / 2, width, height
+    return [Rect(box, Pen(ink, 1, ground), 8), text]
