@@ -63,15 +63,39 @@ def draw_cases(
 
 
 def _choose_pages(data: ProcessData) -> list[Page]:
-    """Return the file's pages if they show all of the agent's process, or else new ones."""
+    """Return the pages that show the agent's process, from the outside in."""
     diagram = data.diagram
     nodes = [node.id for node in diagram.walk(diagram[data.pool])]
-    needed = {*nodes, *(flow.id for node in nodes for flow in diagram.outgoing[node])}
-    drawn = {shape.element for page in diagram.pages for shape in page.shapes}
-    drawn |= {line.element for page in diagram.pages for line in page.lines}
-    pages = diagram.pages if needed <= drawn else lay_out(diagram)
+    pages = _complete_pages(diagram, diagram[data.pool])
     places = {it.element: n for n in reversed(range(len(pages))) for it in pages[n].shapes}
     return [pages[n] for n in dict.fromkeys(places[node] for node in nodes if node in places)]
+
+
+def _complete_pages(diagram: Diagram, pool: Node) -> Sequence[Page]:
+    """Return the file's pages, and new ones for each sub-process whose inside it does not show.
+
+    If it shows only a part of a process or sub-process, all the pages are new.
+    """
+    pages = [*diagram.pages]
+    for holder in (it for it in (pool, *diagram.walk(pool)) if it.body):
+        drawn = {shape.element for page in pages for shape in page.shapes}
+        drawn |= {line.element for page in pages for line in page.lines}
+        nodes = {node.id for node in diagram.children[holder.body]}
+        if nodes | {flow.id for node in nodes for flow in diagram.outgoing[node]} <= drawn:
+            continue
+        if holder is pool or nodes & drawn:
+            return lay_out(diagram)
+        pages += lay_out(_extract(diagram, holder))
+    return pages
+
+
+def _extract(diagram: Diagram, holder: Node) -> Diagram:
+    """Return a diagram whose process is the inside of a sub-process."""
+    nodes = diagram.walk(holder)
+    called = [it.body for it in nodes if it.body not in ("", it.id)]
+    pools = (Node(key, "", "pool", body=key) for key in dict.fromkeys((holder.body, *called)))
+    flows = (flow for node in nodes for flow in diagram.outgoing[node.id])
+    return Diagram(holder.name, (*pools, *nodes), (*flows,))
 
 
 def _draw_background(data: ProcessData, page: Page) -> Picture:
