@@ -16,7 +16,7 @@ from complexmcp.rendering.pictures import Mark, Pen, Picture, Point, Polyline, R
 if TYPE_CHECKING:
     from complexmcp.processes.conformance import CaseReplay, Deviation
 
-_BLUE, _RED, _WHITE = "#0072b2", "#c24a00", "#fff"
+_BLUE, _SKY, _RED, _WHITE = "#0072b2", "#56b4e9", "#c24a00", "#fff"
 _MOST_NUMBERS = 4
 
 
@@ -53,10 +53,14 @@ def draw_cases(
 
     def draw(replay: CaseReplay) -> CaseDrawing:
         first, *others = (
-            replace(picture, overlay=[*_draw_overlay(data.diagram, page, replay, numbers)])
+            replace(
+                picture,
+                underlay=[*_draw_path(data.diagram, page, replay)],
+                overlay=[*_draw_overlay(data.diagram, page, replay, numbers)],
+            )
             for page, picture in pages
         )
-        pictures = [first, *(each for each in others if each.overlay)]
+        pictures = [first, *(each for each in others if each.underlay or each.overlay)]
         return CaseDrawing(replay.case_id, replay.deviations, pictures)
 
     return [draw(replay) for replay in sorted(replays, key=rank)[:most]]
@@ -110,26 +114,32 @@ def _draw_background(data: ProcessData, page: Page) -> Picture:
     return Picture(title, draw_page(diagram, page))
 
 
+def _draw_path(diagram: Diagram, page: Page, replay: CaseReplay) -> Iterator[Mark]:
+    """Draw a thick line along each flow that was taken, and around each node that was reached."""
+    path = set(replay.path)
+    path |= {flow.target for flow in diagram.flows if flow.id in path}
+    for line in page.lines:
+        if line.element in path:
+            yield Polyline(line.points, Pen(_SKY, 7))
+    for shape in page.shapes:
+        if shape.element in path:
+            yield draw_outline(diagram[shape.element], shape.box, Pen(_SKY, 5), 2.5)
+
+
 def _draw_overlay(
     diagram: Diagram, page: Page, replay: CaseReplay, numbers: dict[int, int]
 ) -> Iterator[Mark]:
-    path = set(replay.path)
+    """Shade each node that was completed, frame each deviation, and number each call."""
     shapes = [(diagram[it.element], it) for it in page.shapes if it.title is None]
     done = defaultdict(list)
     for activity, call in replay.done:
         done[activity].append(numbers[call.sent])
-    for line in page.lines:
-        if line.element in path:
-            yield Polyline(line.points, Pen(_BLUE, 5.5, opacity=0.6))
-    for node, shape in shapes:
-        if node.id in path:
-            if not is_open(diagram, shape, page):
-                yield draw_outline(node, shape.box, Pen("none", 0, _BLUE, opacity=0.13))
-            yield draw_outline(node, shape.box, Pen(_BLUE, 3, opacity=0.7), 2)
     tags: list[Mark] = []
     for node, shape in shapes:
         left, top, width, _ = shape.box
         hidden = [] if is_open(diagram, shape, page) else diagram.walk(node)
+        if node.id in replay.path and not is_open(diagram, shape, page):
+            yield draw_outline(node, shape.box, Pen("none", 0, _BLUE, opacity=0.13))
         within = {node.id, *(it.id for it in hidden)}
         if found := [it for it in replay.deviations if it.activity in within]:
             yield from _draw_deviation(node, shape, found[0], found[0] is replay.deviations[0])
@@ -142,11 +152,11 @@ def _draw_overlay(
 def _draw_deviation(node: Node, shape: Shape, found: Deviation, is_first: bool) -> Iterator[Mark]:
     left, top, width, _ = shape.box
     pen = Pen(_RED, 4.5) if is_first else Pen(_RED, 2, dashes=(6, 4))
-    yield draw_outline(node, shape.box, pen, 6)
+    yield draw_outline(node, shape.box, pen, 7)
     kind = found.kind.removesuffix("_activity").replace("_", " ")
     words = kind if found.activity == node.id else f"{kind}, within"
     if is_first:
-        yield from _draw_tag((left + width / 2, top - 21), f"First deviation: {words}", _RED)
+        yield from _draw_tag((left + width / 2, top - 22), f"First deviation: {words}", _RED)
     else:
         yield from _draw_tag((left + width / 2, top - 18), words, _RED, is_quiet=True)
 

@@ -58,7 +58,9 @@ _GATEWAY_SYMBOLS = {
 }
 _TASK_SYMBOLS = {
     "userTask": [_make_arc(4.5, _CIRCLE, y=-5), *_parse("-8,9 -8,3 -3,0 3,0 8,3 8,9 -8,9")],
-    "manualTask": _parse("-9,-3 -3,-8 0,-7 -2,-4 10,-4 10,-1 8,-1 8,3 6,3 6,7 -9,7 -9,-3; 1,-1 8,-1"),
+    "manualTask": _parse(
+        "-9,-3 -3,-8 0,-7 -2,-4 10,-4 10,-1 8,-1 8,3 6,3 6,7 -9,7 -9,-3; 1,-1 8,-1"
+    ),
     "serviceTask": [
         [_make_arc(10 if it // 15 % 3 else 7, [it])[0] for it in range(0, 361, 15)],
         _make_arc(3, _CIRCLE),
@@ -91,9 +93,11 @@ def draw_page(diagram: Diagram, page: Page) -> list[Mark]:
     for node, shape in nodes:
         if not is_activity(node):
             draw = _draw_gateway if node.kind in _GATEWAYS else _draw_event
-            marks += [*draw(node, shape.box), _label_node(node, shape, page.lines)]
+            marks += draw(node, shape.box)
+    labels = [_label_node(it, shape, page.lines) for it, shape in nodes if not is_activity(it)]
     named = ((flows[it.element].name, it) for it in page.lines if it.element in flows)
-    marks += (_label_line(name, line) for name, line in named)
+    labels += (_label_line(name, line) for name, line in named)
+    marks += (label._replace(has_halo=True) for label in labels)
     return [mark for mark in marks if not isinstance(mark, Text) or mark.lines]
 
 
@@ -157,7 +161,7 @@ def _draw_activity(diagram: Diagram, node: Node, shape: Shape, is_open: bool) ->
         yield Text((left + 10 + measure_text("".join(lines), 12) / 2, top + 13), lines)
     else:
         above, below = 13 if symbol else 2, 15 if markers else 2
-        yield _fit_text(node.name, (left + 3, top + above, width - 6, height - above - below))
+        yield _fit_text(node.name, (left + 4, top + above, width - 8, height - above - below))
 
 
 def _draw_gateway(node: Node, box: Box) -> Iterator[Mark]:
@@ -244,7 +248,7 @@ def _label_line(name: str, line: Line) -> Text:
 
 def _label_box(name: str, box: Box) -> Text:
     longest = max((measure_text(word, 11) for word in name.split()), default=0)
-    return Text(_find_centre(box), wrap_text(name, max(box[2] + 8, min(longest, 140), 50), 11), 11)
+    return Text(_find_centre(box), wrap_text(name, max(box[2] + 4, min(longest, 140), 50), 11), 11)
 
 
 def _fit_text(text: str, box: Box, largest: int = 12) -> Text:
@@ -265,4 +269,6 @@ def _find_centre(box: Box) -> Point:
 def _holds(outer: Box, inner: Box) -> bool:
     """Return whether a box is the larger of two, and has the other's centre in it."""
     (x, y), (left, top, width, height) = _find_centre(inner), outer
-    return left < x < left + width and top < y < top + height and width * height > inner[2] * inner[3]
+    return (
+        left < x < left + width and top < y < top + height and width * height > inner[2] * inner[3]
+    )

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Patch, Polygon
+from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Affine2D, Transform
 
 from complexmcp.rendering.canvas import make_panels, use_plot_style
@@ -45,7 +46,7 @@ def plot_pictures(pictures: Sequence[Picture], title: str, note: str, ax: Axes |
         for picture, box, lines, gap in zip(pictures, boxes, headings, gaps, strict=True):
             _draw(axes, Text((0, y + gap * 0.6), lines, size), axes.transData, align="left")
             place = Affine2D().translate(-box[0], y + gap - box[1]) + axes.transData
-            for mark in (*picture.background, *picture.overlay):
+            for mark in picture.marks:
                 _draw(axes, mark, place)
             y += gap + box[3]
     return panels.figure
@@ -60,6 +61,8 @@ def _draw(axes: Axes, mark: Mark, place: Transform, align: str = "center") -> No
             text = _ScaledText(*at, line, color=mark.color, ha=align, **common)
             text.set(rotation=0 if mark.is_upright else 90, rotation_mode="anchor")
             text.set_fontweight("bold" if mark.is_bold else "normal")
+            if mark.has_halo:
+                text.set_path_effects([withStroke(linewidth=1.5, foreground="white")])
             text.size_in_data = mark.size * _FONT_SCALE
             axes.add_artist(text)
         return
@@ -90,7 +93,9 @@ class _ScaledText(mpl_text.Text):
     size_in_data: float
 
     def draw(self, renderer: RendererBase) -> None:
-        self.set_fontsize(max(1, self.size_in_data * _measure_unit_pt(self.get_transform(), renderer)))
+        self.set_fontsize(
+            max(1, self.size_in_data * _measure_unit_pt(self.get_transform(), renderer))
+        )
         super().draw(renderer)
 
 

@@ -55,6 +55,8 @@ class Text(NamedTuple):
     is_bold: bool = False
     is_upright: bool = True
     """False if it reads from the bottom up."""
+    has_halo: bool = False
+    """True if a white rim keeps it legible where it crosses a line."""
 
     @property
     def box(self) -> Box:
@@ -74,16 +76,21 @@ Mark: TypeAlias = Rect | Polyline | Text
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """A picture has a background, which others may share, and an overlay of its own."""
+    """A picture has a background, which others may share, with its own marks below and above."""
 
     title: str
     background: Sequence[Mark]
+    underlay: Sequence[Mark] = ()
     overlay: Sequence[Mark] = ()
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [*self.underlay, *self.background, *self.overlay]
 
     def measure(self) -> Box:
         """Return the box that holds all its marks, with a margin."""
         points: list[Point] = []
-        for mark in (*self.background, *self.overlay):
+        for mark in self.marks:
             if isinstance(mark, Polyline):
                 points += mark.points
             else:
@@ -133,7 +140,8 @@ def write_svg(picture: Picture, written: set[str]) -> Markup:
     return Markup(
         f'<svg class="picture" role="img" aria-label="{escape(legible(picture.title))}" '
         f'viewBox="{_join(box)}" style="--width: {box[2]:.0f}px" text-anchor="middle" '
-        f'stroke-linejoin="round">{background}{_write_marks(picture.overlay)}</svg>'
+        f'stroke-linejoin="round">{_write_marks(picture.underlay)}'
+        f"{background}{_write_marks(picture.overlay)}</svg>"
     )
 
 
@@ -157,10 +165,12 @@ def _write_text(text: Text) -> str:
     x, y = text.centre
     style = f'font-size="{text.size:g}" fill="{text.color}"' + ' font-weight="bold"' * text.is_bold
     style += "" if text.is_upright else f' transform="rotate(-90 {_join(text.centre)})"'
-    return "".join(
-        f'<text x="{x:.0f}" y="{y + drop:.0f}" {style}>{escape(line)}</text>'
+    style += ' stroke="#fff" stroke-width="3" paint-order="stroke"' * text.has_halo
+    lines = "".join(
+        f'<text x="{x:.0f}" y="{y + drop:.0f}">{escape(line)}</text>'
         for line, drop in text.list_baselines()
     )
+    return f"<g {style}>{lines}</g>"
 
 
 def _join(numbers: Iterable[float]) -> str:
