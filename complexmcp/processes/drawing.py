@@ -31,8 +31,8 @@ class CaseDrawing:
     @property
     def key(self) -> str:
         """Return what the marks mean."""
-        later = " A dashed frame is a later deviation." * (len(self.deviations) > 1)
-        return f"A thick line is the case's path. A number is the call that did an activity.{later}"
+        key = "A thick line is the case's path, and a number is the call that did an activity."
+        return key + " A dashed frame is a later deviation." * (len(self.deviations) > 1)
 
 
 def draw_process(data: ProcessData) -> list[Picture]:

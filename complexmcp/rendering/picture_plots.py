@@ -32,7 +32,7 @@ _FONT_SCALE = 0.88
 def plot_pictures(pictures: Sequence[Picture], title: str, note: str, ax: Axes | None) -> Figure:
     boxes = [picture.measure() for picture in pictures]
     width = max(_MIN_WIDTH, *(box[2] for box in boxes))
-    size = max(14, width / 100)
+    size = max(14, width / 200)
     headings = [wrap_text(picture.title, width, size) for picture in pictures]
     gaps = [(len(lines) + 1) * size * LINE_HEIGHT for lines in headings]
     height = sum(gaps) + sum(box[3] for box in boxes)
