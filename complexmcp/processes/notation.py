@@ -149,7 +149,7 @@ def _draw_activity(diagram: Diagram, node: Node, shape: Shape, is_open: bool) ->
         yield draw_outline(node, shape.box, _THIN, -3)
     if symbol := _TASK_SYMBOLS.get(node.tag):
         yield from _place(symbol, (left + 11, top + 10), 0.65, is_filled=node.tag == "sendTask")
-    markers = [node.loop.kind] if node.loop else []
+    markers: list[str] = [node.loop.kind] if node.loop else []
     markers += ["compensation"] * (node.id in diagram.handlers)
     can_open = node.kind == "subprocess" or node.tag in ("subProcess", "transaction")
     markers += ["collapsed"] * (can_open and not is_open)
