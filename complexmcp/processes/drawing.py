@@ -109,8 +109,9 @@ def _draw_background(data: ProcessData, page: Page) -> Picture:
     holder = next(
         it for it in holders if it.body and any(n.id in shown for n in diagram.children[it.body])
     )
-    name = holder.name or diagram.name
-    title = name if holder.kind == "pool" else f'Within "{diagram.labels[holder.id]}"'
+    title = f'Within "{diagram.labels[holder.id]}"'
+    if holder.kind == "pool":
+        title = f'The agent carries out "{holder.name or diagram.name}".'
     return Picture(title, draw_page(diagram, page))
 
 
@@ -165,6 +166,6 @@ def _draw_tag(centre: Point, words: str, color: str, *, is_quiet: bool = False) 
     """Return a few words on a ground of their own."""
     ink, ground, size = (color, _WHITE, 11) if is_quiet else (_WHITE, color, 13)
     text = Text(centre, [words], size, ink, is_bold=True)
-    width, height = text.box[2] * 1.1 + 12, size + 6
+    width, height = text.box[2] * 1.3 + 10, size + 6
     box = centre[0] - width / 2, centre[1] - height / 2, width, height
     return [Rect(box, Pen(ink, 1, ground), 8), text]

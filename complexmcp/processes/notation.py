@@ -161,7 +161,7 @@ def _draw_activity(diagram: Diagram, node: Node, shape: Shape, is_open: bool) ->
         yield Text((left + 10 + measure_text("".join(lines), 12) / 2, top + 13), lines)
     else:
         above, below = 13 if symbol else 2, 15 if markers else 2
-        yield _fit_text(node.name, (left + 4, top + above, width - 8, height - above - below))
+        yield _fit_text(node.name, (left + 5, top + above, width - 10, height - above - below))
 
 
 def _draw_gateway(node: Node, box: Box) -> Iterator[Mark]:
