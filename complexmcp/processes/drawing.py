@@ -11,7 +11,7 @@ from complexmcp.core.trace import Call
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Diagram, Node, Page, ProcessData, Shape
 from complexmcp.processes.notation import draw_outline, draw_page, is_open
-from complexmcp.rendering.pictures import Mark, Pen, Picture, Point, Polyline, Rect, Text
+from complexmcp.rendering.pictures import Label, Mark, Pen, Picture, Point, Polyline, Rect
 
 if TYPE_CHECKING:
     from complexmcp.processes.conformance import CaseReplay, Deviation
@@ -165,7 +165,7 @@ def _draw_deviation(node: Node, shape: Shape, found: Deviation, is_first: bool) 
 def _draw_tag(centre: Point, words: str, color: str, *, is_quiet: bool = False) -> list[Mark]:
     """Return a few words on a ground of their own."""
     ink, ground, size = (color, _WHITE, 11) if is_quiet else (_WHITE, color, 13)
-    text = Text(centre, [words], size, ink, is_bold=True)
+    text = Label(centre, [words], size, ink, is_bold=True)
     width, height = text.box[2] * 1.3 + 10, size + 6
     box = centre[0] - width / 2, centre[1] - height / 2, width, height
     return [Rect(box, Pen(ink, 1, ground), 8), text]

@@ -7,12 +7,12 @@ from itertools import pairwise
 from complexmcp.processes.model import Box, Diagram, Flow, Line, Node, Page, Shape
 from complexmcp.rendering.pictures import (
     LINE_HEIGHT,
+    Label,
     Mark,
     Pen,
     Point,
     Polyline,
     Rect,
-    Text,
     measure_text,
     wrap_text,
 )
@@ -98,7 +98,7 @@ def draw_page(diagram: Diagram, page: Page) -> list[Mark]:
     named = ((flows[it.element].name, it) for it in page.lines if it.element in flows)
     labels += (_label_line(name, line) for name, line in named)
     marks += (label._replace(has_halo=True) for label in labels)
-    return [mark for mark in marks if not isinstance(mark, Text) or mark.lines]
+    return [mark for mark in marks if not isinstance(mark, Label) or mark.lines]
 
 
 def is_activity(node: Node) -> bool:
@@ -158,7 +158,7 @@ def _draw_activity(diagram: Diagram, node: Node, shape: Shape, is_open: bool) ->
         yield from _place(_MARKERS[marker], (x, top + height - 9), 0.65)
     if is_open:
         lines = wrap_text(node.name, width - 20, 12, most_lines=1)
-        yield Text((left + 10 + measure_text("".join(lines), 12) / 2, top + 13), lines)
+        yield Label((left + 10 + measure_text("".join(lines), 12) / 2, top + 13), lines)
     else:
         above, below = 13 if symbol else 2, 15 if markers else 2
         yield _fit_text(node.name, (left + 5, top + above, width - 10, height - above - below))
@@ -216,12 +216,12 @@ def _orient(stroke: str, points: Sequence[Point]) -> list[Point]:
     return [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in _parse(stroke)[0]]
 
 
-def _label_node(node: Node, shape: Shape, lines: Sequence[Line]) -> Text:
+def _label_node(node: Node, shape: Shape, lines: Sequence[Line]) -> Label:
     """Return the name of an event or a gateway: where the file puts it, or else clear of flows."""
     if shape.label_box:
         return _label_box(node.name, shape.label_box)
     (x, y), (_, _, width, height) = _find_centre(shape.box), shape.box
-    text = Text((x, y), wrap_text(node.name, 100, 11), 11)
+    text = Label((x, y), wrap_text(node.name, 100, 11), 11)
     across, down = (text.box[2] + width) / 2, (text.box[3] + height) / 2 + 3
     ends = [it.points[end] for it in lines for end in (0, -1)]
     is_busy = [
@@ -234,24 +234,24 @@ def _label_node(node: Node, shape: Shape, lines: Sequence[Line]) -> Text:
     return text._replace(centre=(x, y - down))
 
 
-def _label_line(name: str, line: Line) -> Text:
+def _label_line(name: str, line: Line) -> Label:
     """Return a flow's name: where the file puts it, or else beside its longest stretch."""
     if line.label_box:
         return _label_box(name, line.label_box)
     start, end = max(pairwise(line.points), key=lambda ends: math.dist(*ends))
     x, y = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
-    text = Text((x, y), wrap_text(name, 100, 11), 11)
+    text = Label((x, y), wrap_text(name, 100, 11), 11)
     if abs(start[0] - end[0]) < abs(start[1] - end[1]):
         return text._replace(centre=(x + text.box[2] / 2 + 5, y))
     return text._replace(centre=(x, y - text.box[3] / 2 - 3))
 
 
-def _label_box(name: str, box: Box) -> Text:
+def _label_box(name: str, box: Box) -> Label:
     longest = max((measure_text(word, 11) for word in name.split()), default=0)
-    return Text(_find_centre(box), wrap_text(name, max(box[2] + 4, min(longest, 140), 50), 11), 11)
+    return Label(_find_centre(box), wrap_text(name, max(box[2] + 4, min(longest, 140), 50), 11), 11)
 
 
-def _fit_text(text: str, box: Box, largest: int = 12) -> Text:
+def _fit_text(text: str, box: Box, largest: int = 12) -> Label:
     """Return text in the middle of a box, as large as fits with no word broken."""
     _, _, width, height = box
     for size in range(largest, 7, -1):
@@ -259,7 +259,7 @@ def _fit_text(text: str, box: Box, largest: int = 12) -> Text:
         words_fit = all(measure_text(it, size) <= width for it in text.replace("-", " ").split())
         if words_fit and len(wrap_text(text, width, size, room + 1)) <= room:
             break
-    return Text(_find_centre(box), wrap_text(text, width, size, room), size)
+    return Label(_find_centre(box), wrap_text(text, width, size, room), size)
 
 
 def _find_centre(box: Box) -> Point:

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from matplotlib import text as mpl_text
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Patch, Polygon
 from matplotlib.patheffects import withStroke
+from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, Transform
 
 from complexmcp.rendering.canvas import make_panels, use_plot_style
 from complexmcp.rendering.pictures import (
     LINE_HEIGHT,
+    Label,
     Mark,
     Pen,
     Picture,
     Rect,
-    Text,
     wrap_text,
 )
 
@@ -44,7 +44,7 @@ def plot_pictures(pictures: Sequence[Picture], title: str, note: str, ax: Axes |
         axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", anchor="NW")
         axes.set_axis_off()
         for picture, box, lines, gap in zip(pictures, boxes, headings, gaps, strict=True):
-            _draw(axes, Text((0, y + gap * 0.6), lines, size), axes.transData, align="left")
+            _draw(axes, Label((0, y + gap * 0.6), lines, size), axes.transData, align="left")
             place = Affine2D().translate(-box[0], y + gap - box[1]) + axes.transData
             for mark in picture.marks:
                 _draw(axes, mark, place)
@@ -54,7 +54,7 @@ def plot_pictures(pictures: Sequence[Picture], title: str, note: str, ax: Axes |
 
 def _draw(axes: Axes, mark: Mark, place: Transform, align: str = "center") -> None:
     common: dict[str, Any] = {"transform": place, "zorder": 1, "in_layout": False, "clip_on": False}
-    if isinstance(mark, Text):
+    if isinstance(mark, Label):
         x, y = mark.centre
         for line, drop in mark.list_baselines():
             at = (x, y + drop) if mark.is_upright else (x + drop, y)
@@ -87,7 +87,7 @@ def _measure_unit_pt(transform: Transform, renderer: RendererBase) -> float:
     return float(transform.get_matrix()[0, 0] / renderer.points_to_pixels(1))
 
 
-class _ScaledText(mpl_text.Text):
+class _ScaledText(Text):
     """A scaled text grows and shrinks with its axes, so that it stays within its shape."""
 
     size_in_data: float

@@ -45,8 +45,8 @@ class Polyline(NamedTuple):
     pen: Pen
 
 
-class Text(NamedTuple):
-    """A text is one or more lines, centred on a point."""
+class Label(NamedTuple):
+    """A label is one or more lines of text, centred on a point."""
 
     centre: Point
     lines: Sequence[str]
@@ -71,7 +71,7 @@ class Text(NamedTuple):
         return [(it, first + n * self.size * LINE_HEIGHT) for n, it in enumerate(self.lines)]
 
 
-Mark: TypeAlias = Rect | Polyline | Text
+Mark: TypeAlias = Rect | Polyline | Label
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +146,7 @@ def write_svg(picture: Picture, written: set[str]) -> Markup:
 
 
 def _write_marks(marks: Iterable[Mark]) -> str:
-    return "".join(_write_text(it) if isinstance(it, Text) else _write_outline(it) for it in marks)
+    return "".join(_write_text(it) if isinstance(it, Label) else _write_outline(it) for it in marks)
 
 
 def _write_outline(mark: Rect | Polyline) -> str:
@@ -161,7 +161,7 @@ def _write_outline(mark: Rect | Polyline) -> str:
     return f'<rect x="{x}" y="{y}" width="{width}" height="{height}" rx="{radius}" {style}/>'
 
 
-def _write_text(text: Text) -> str:
+def _write_text(text: Label) -> str:
     x, y = text.centre
     style = f'font-size="{text.size:g}" fill="{text.color}"' + ' font-weight="bold"' * text.is_bold
     style += "" if text.is_upright else f' transform="rotate(-90 {_join(text.centre)})"'

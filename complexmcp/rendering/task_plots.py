@@ -40,15 +40,17 @@ _STEPS: dict[bool, dict[str, Any]] = {
 }
 
 
-class Node(NamedTuple):
-    """A node is what the plot shows of a step."""
+class StepNode(NamedTuple):
+    """A step node is what the plot shows of a step."""
 
     id: str
     tool: str
     writes: bool
 
 
-def plot_steps(nodes: Sequence[Node], links: Sequence[Link], title: str, ax: Axes | None) -> Figure:
+def plot_steps(
+    nodes: Sequence[StepNode], links: Sequence[Link], title: str, ax: Axes | None
+) -> Figure:
     lanes = assign_step_lanes([node.id for node in nodes], links)
     width = max([3, *(lane + 1 for lane in lanes.values())])
     with use_plot_style():

@@ -121,7 +121,7 @@ class Task:
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """Plot the golden DAG, a process, or a job's cases by skill. Given `ax`, it draws there."""
         from complexmcp.rendering.picture_plots import plot_pictures
-        from complexmcp.rendering.task_plots import Node, plot_skills, plot_steps
+        from complexmcp.rendering.task_plots import StepNode, plot_skills, plot_steps
         from complexmcp.rendering.text import label
 
         title = label(self.name) + ("" if self.tier == "unknown" else f" ({self.tier})")
@@ -129,7 +129,7 @@ class Task:
             return plot_pictures(self._draw_process(), title, "", ax)
         if self.job:
             return plot_skills([case.skill for case in self.job.cases], title, ax)
-        nodes = [Node(step.id, step.tool, step.traits.writes) for step in self.steps]
+        nodes = [StepNode(step.id, step.tool, step.traits.writes) for step in self.steps]
         return plot_steps(nodes, [(e.producer, e.consumer, e.kind) for e in self.edges], title, ax)
 
     def _draw_process(self) -> list[Picture]:

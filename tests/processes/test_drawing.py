@@ -11,7 +11,7 @@ import complexmcp as cm
 from complexmcp.processes.drawing import draw_process
 from complexmcp.processes.model import ProcessData
 from complexmcp.processes.reader import read_diagram
-from complexmcp.rendering.pictures import Polyline, Text, measure_text, wrap_text, write_svg
+from complexmcp.rendering.pictures import Label, Polyline, measure_text, wrap_text, write_svg
 from tests.processes.sketches import event, sketch, sub
 
 MIWG = Path("/work/shared/data/bpmn_miwg")
@@ -41,7 +41,7 @@ def draw(content):
 
 
 def read_texts(marks):
-    return {" ".join(mark.lines): mark.centre for mark in marks if isinstance(mark, Text)}
+    return {" ".join(mark.lines): mark.centre for mark in marks if isinstance(mark, Label)}
 
 
 @pytest.fixture
