@@ -28,6 +28,7 @@ from complexmcp.core.user_code import (
     load_module,
 )
 from complexmcp.core.values import canonical
+from complexmcp.experiments.shrink import has_reference
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.reference import ORACLE_WALL_S
 from complexmcp.runner.runner import EpisodeRunner
@@ -134,7 +135,7 @@ def _check_tasks(compiled: CompiledScenario, seeds: int) -> Iterator[str]:
                     if found:
                         break
                     continue
-                if not _is_runnable(task) or compiled.has_mcp_servers:
+                if not has_reference(task) or compiled.has_mcp_servers:
                     if not (source := compiled.source(seed)).is_foreign:
                         source.find_missing()  # This loads any `setup` and `check`.
                     print(f"{label}: not run, since it has real servers or no steps")
@@ -163,10 +164,6 @@ def _check_custom_task(compiled: CompiledScenario, seed: int) -> Iterator[str]:
         yield find_error_line(idle.error)
     elif idle.metrics.success:
         yield "idle solves it by doing nothing"
-
-
-def _is_runnable(task: Task) -> bool:
-    return bool(task.is_simulated or task.job)
 
 
 def _check_golden_calls(compiled: CompiledScenario, seed: int) -> Iterator[str]:
@@ -322,7 +319,9 @@ def _list_rows(table: Table[Any], locale: str) -> object:
 def _run_oracle(scenario: Scenario, seeds: range) -> object:
     compiled = resolve_scenario(scenario)
     simulated = [
-        seed for seed in seeds if not compiled.has_mcp_servers and _is_runnable(compiled.task(seed))
+        seed
+        for seed in seeds
+        if not compiled.has_mcp_servers and has_reference(compiled.task(seed))
     ]
     episodes = (run(scenario, agent="oracle", seed=seed) for seed in simulated)
     return [(each.task.description, each.digest) for each in episodes]

@@ -71,7 +71,8 @@ def shrink(
 ) -> Scenario:
     """Return the episode's task with the fewest scripted faults that make `agent` fail its seed.
 
-    A generated task is also cut down to the items that the failure needs.
+    A generated task is also cut down to the items that the failure needs, and a process to
+    fewer cases.
 
     Args:
         budget: The most runs of the agent. If they run out, it warns and gives the best so far.

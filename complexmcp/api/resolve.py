@@ -153,8 +153,11 @@ def _read_file(path: Path) -> ParsedScenario:
     if path.suffix == ".py":
         advice = f"write '{{catalogues: {path}, tasks: YOUR-TASK}}'"
         raise ScenarioError(f"{path} is Python; to use its servers and tasks, {advice}")
-    with errors_from(str(path)):
-        text = read_bytes(path)
+    if path.suffix.lower() == ".bpmn":
+        text = json.dumps({"tasks": [{"process": path.name}]}, ensure_ascii=False).encode()
+    else:
+        with errors_from(str(path)):
+            text = read_bytes(path)
     return _read_text(text, path.parent, str(path), str(path))
 
 

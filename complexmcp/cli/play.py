@@ -49,7 +49,7 @@ def play(
         typer.Argument(metavar="[TOOL [JSON]]...", help="Tools to call, each with its arguments."),
     ] = None,
     briefing: Annotated[
-        bool, typer.Option("--briefing", help="Begin with the standard list of hazards.")
+        bool, typer.Option("--briefing", help="Begin with the standard list of a job's hazards.")
     ] = False,
 ) -> None:
     """Play a served episode from a shell.

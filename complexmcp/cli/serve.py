@@ -24,6 +24,7 @@ from complexmcp.proxy.files import TraceFile, read_fault_file
 from complexmcp.scenario.mcp_servers import InlineServers
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.clock import DaemonThreads
+from complexmcp.sources.process import ProcessEntry
 from complexmcp.tasks.catalogue import load_installed
 from complexmcp.terminal.options import (
     ForeignCodeFlag,
@@ -63,8 +64,12 @@ def serve(
     out: Annotated[Path | None, typer.Option(help="A folder to store episodes in.")] = None,
     label: Annotated[str, typer.Option(help="The agent's name in the store.")] = "mcp-client",
     clock: Annotated[
-        ClockOption, typer.Option(help="Follow wall time, or answer at once and offer clock_wait.")
-    ] = ClockOption.real,
+        ClockOption | None,
+        typer.Option(
+            help="Follow wall time, or answer at once and offer clock_wait.",
+            show_default="real, but virtual for a process",
+        ),
+    ] = None,
     assignments: SetOption = None,
     allow_foreign_code: ForeignCodeFlag = False,
     http: Annotated[bool, typer.Option("--http", help="Serve over HTTP, not stdio.")] = False,
@@ -101,6 +106,7 @@ def serve(
         compiled = compile_scenario(scenario, assignments, allow_foreign_code)
         compiled.check_needs()
         compiled.config(seed, compiled.scenario.tools if tools is None else tools)
+    clock = _choose_clock(clock, compiled.scenario)
     if print_config:
         options = {"seed": seed, "tools": tools, "out": out, "label": label, "clock": clock}
         print_json(
@@ -134,6 +140,15 @@ def serve(
     except InfraError:  # The run has said why.
         raise typer.Exit(1) from None
     raise typer.Exit(1 if run.unscored_seeds else 0)
+
+
+def _choose_clock(asked: ClockOption | None, scenario: Scenario) -> ClockOption:
+    """Return the clock to serve on. A process can wait for days, so its default is virtual."""
+    if not any(isinstance(each, ProcessEntry) for each in scenario.tasks):
+        return asked or ClockOption.real
+    if asked is ClockOption.real:
+        warn("On the real clock, a process's timers are really waited out, even those of days.")
+    return asked or ClockOption.virtual
 
 
 def _serve_over_stdio(episode: "ServedEpisode", stop: SimpleQueue[object]) -> None:

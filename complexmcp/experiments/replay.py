@@ -250,7 +250,7 @@ def _why_unreadable(call: Call) -> str | None:
 
 
 def _check_same(compiled: CompiledScenario, episode: Episode, again: Episode) -> Episode:
-    if problem := next(_differences(episode, again), None):
+    if problem := next(_differences(compiled, episode, again), None):
         raise ReplayError("; ".join([problem, *_version_changes(compiled, episode)]))
     return again
 
@@ -264,7 +264,7 @@ def find_task_changes(old: Task, new: Task) -> Iterator[str]:
                 yield f"its {name} {_show_difference(was, now)}"
 
 
-def _differences(old: Episode, new: Episode) -> Iterator[str]:
+def _differences(compiled: CompiledScenario, old: Episode, new: Episode) -> Iterator[str]:
     for change in find_task_changes(old.task, new.task):
         yield f"the task has changed: {change}"
     # A trace of store format 1 has no world events, which follow from the others anyway.
@@ -273,11 +273,13 @@ def _differences(old: Episode, new: Episode) -> Iterator[str]:
         yield from _event_differences(was, now)
     if old.digest != new.digest:
         yield f"the digest was {old.digest} and is now {new.digest}"
-    if old.ended_by == "call_limit" and len(new.calls) < _call_limit(new):
+    if old.ended_by == "call_limit" and len(new.calls) < _call_limit(compiled, new):
         yield f"it ended at the call limit, which its {len(new.calls)} calls no longer reach"
 
 
-def _call_limit(episode: Episode) -> int:
+def _call_limit(compiled: CompiledScenario, episode: Episode) -> int:
+    if episode.task.process:
+        return compiled.config(episode.seed, None).scenario.limits.calls
     return episode.task.job.max_calls if episode.task.job else episode.scenario.limits.calls
 
 

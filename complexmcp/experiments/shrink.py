@@ -2,7 +2,7 @@
 
 It first rewrites the faults that occurred as rules that leave nothing to chance. Then it drops
 rules by delta debugging, and narrows those that are left. Last, it drops the items of a generated
-task in the same way.
+task, or the cases of a process, in the same way.
 """
 
 import warnings
@@ -51,12 +51,16 @@ class Shrunk:
     runs: int
     caveats: tuple[str, ...]
     """Why it may not be minimal, or may not fail every time."""
+    cases_before: int = 0
+    """How many cases its process had before shrinking."""
 
     @property
     def task_note(self) -> tuple[str, ...]:
         """Return a line that says how far the task was cut, if it was."""
-        before, after = self.steps_before, len(self.episode.task.steps)
-        return (f"The task was cut from {before} steps to {after}.",) if after < before else ()
+        before, after, noun = self.steps_before, len(self.episode.task.steps), "steps"
+        if process := self.episode.task.process:
+            before, after, noun = self.cases_before, len(process.cases), "cases"
+        return (f"The task was cut from {before} {noun} to {after}.",) if after < before else ()
 
 
 @starting_early()
@@ -127,7 +131,8 @@ class _Search:
         if self._flaky:
             caveats.append("The agent does not repeat itself, so it may not fail on every run.")
         sizes = len(script), len(self._rules), len(original.task.steps)
-        return Shrunk(self._best, *sizes, self._runs, tuple(caveats))
+        cases = len(original.task.process.cases) if original.task.process else 0
+        return Shrunk(self._best, *sizes, self._runs, tuple(caveats), cases)
 
     def _list_items(self) -> list[int]:
         return self._compiled.sources[0].list_items(self._best.task)
@@ -224,7 +229,7 @@ def fails(episode: Episode) -> bool:
 
 def has_reference(task: Task) -> bool:
     """Return whether the oracle can show that the task is feasible under some faults."""
-    return bool(task.is_simulated or task.job)
+    return bool(task.is_simulated or task.job or task.process)
 
 
 def gave_up_unproven(episode: Episode) -> bool:

@@ -36,9 +36,12 @@ def run_episode(
     agent_spec.check_tools(compiled.scenario, tools)
     config = compiled.config(seed, tools)
     if not agent_spec.can_run(config):
+        advice = "give it steps, or use another agent"
+        if config.task.process:
+            advice = "of the scripted agents, only oracle can follow a process"
         raise FatalConfigError(
             f"{compiled.origin}: {agent_spec.label} follows a task's golden steps, and task "
-            f"{config.task.name} has none; give it steps, or use another agent"
+            f"{config.task.name} has none; {advice}"
         )
     # Real servers' tools can be counted only once they have been listed.
     size = (tools or 0) if compiled.has_mcp_servers else config.selection.size

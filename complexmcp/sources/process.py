@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
+from complexmcp.core.values import Json
 from complexmcp.experiments.identity import identity_of
 from complexmcp.processes.constructs import CONSTRUCTS, MAX_ACTIVITIES, MAX_DEPTH
 from complexmcp.runner.source import SourceContext, TaskSource
@@ -174,6 +175,13 @@ class ProcessSource(TaskSource[ProcessEntry]):
 
     def configure(self, config: EpisodeConfig, context: SourceContext) -> EpisodeConfig:
         return self._build(config.seed, context).configure(config)
+
+    def list_items(self, task: Task) -> list[int]:
+        return list(range(1, self.entry.cases + 1))
+
+    def keep_items(self, written: Json, items: Sequence[int]) -> Json:
+        """Return the entry with that many cases, which are always the first ones."""
+        return written | {"cases": len(items)}
 
     def _build(self, seed: int, context: SourceContext) -> ProcessTask:
         blueprint = self.blueprint or _generate(self.entry, seed, context.catalogue.toolbox)

@@ -37,8 +37,8 @@ class GymEnv(gymnasium.Env[str, str]):
     Args:
         scenario: A bundled name, a path, a dict or a `Scenario`.
         split: Whose seeds `reset` draws from.
-        reward: `final` pays at the end. `subgoal` pays in advance for each golden step, and
-            settles the difference at the end.
+        reward: `final` pays at the end. `subgoal` pays in advance for each golden step or
+            activity of a process, and settles the difference at the end.
         tools: How many tools are listed at the start. The default is the scenario's.
         render_mode: Only None, since the observations are already text.
     """

@@ -45,6 +45,8 @@ class Rollout:
         self.description = self._session.task_description
         self._compiled = compiled
         self._turns_left = compiled.scenario.limits.turns
+        if compiled.task(self.seed).process:  # It raises the limits to fit its size.
+            self._turns_left = compiled.config(self.seed, size).scenario.limits.turns
         self._stale = stale = threading.Event()
         self._session.on_change = lambda _: (
             stale.set()
@@ -98,14 +100,16 @@ class Rollout:
         return self.episode
 
     def measure_progress(self) -> float:
-        """Return the share of the golden steps achieved so far. Each counts only once."""
+        """Return the share of the golden steps achieved so far, or a process's conformance."""
         task = self._compiled.task(self.seed)
-        if not task.steps:
+        if not (task.steps or task.process):
             return 0.0
         events = self._session.events
         review = Review(
             task, [*events, End(0.0, 0, "stalled")], self._compiled.reference(self.seed)
         )
+        if task.process:
+            return review.conformance or 0.0
         return len(review.alignment.achiever) / len(task.steps)
 
 

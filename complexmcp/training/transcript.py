@@ -93,8 +93,8 @@ def _format_solution(episode: Episode) -> str:
     assert solution
     answer = solution.answer
     text = "" if answer is None else answer if isinstance(answer, str) else _dump_json(answer)
-    if solution.status == "done" and episode.task.job:
-        return text or "Done."  # A job asks for no answer, but a model should not learn silence.
+    if solution.status == "done" and (episode.task.job or episode.task.process):
+        return text or "Done."  # It asks for no answer, but a model should not learn silence.
     if solution.status == "done" or text.startswith(word := solution.status.upper()):
         return text
     last_tries = {(call.tool, call.arguments_json): call for call in episode.calls}
