@@ -140,7 +140,10 @@ class Grid:
 
         for lane, part in [(lane, list(it)) for lane, it in groupby(steps, find_lane)]:
             entry, first = part[0]
-            row = self._reserve(lane, entry.source if entry else first, part[-1][1])
+            start = self.columns[entry.source if entry else first]
+            # Handlers of successive activities share a row, since each is reached from the side.
+            start += bool(entry and entry.is_from_boundary and first in self._diagram.handlers)
+            row = self._reserve(lane, start, self.columns[part[-1][1]])
             for step, key in part:
                 self.rows.setdefault(key, row)
                 if step:
@@ -149,11 +152,12 @@ class Grid:
 
     def _place_return(self, edge: Edge) -> None:
         if edge not in self.runs and edge.source in self.rows:
-            self.runs[edge] = self._reserve(self._lanes[edge.source], edge.target, edge.source)
+            first, last = self.columns[edge.target], self.columns[edge.source]
+            self.runs[edge] = self._reserve(self._lanes[edge.source], first, last)
 
-    def _reserve(self, lane: int, first: str, last: str) -> Row:
-        """Take the first row of a lane that is beneath all that lies between two nodes."""
-        cells = [(lane, it) for it in range(self.columns[first], self.columns[last] + 1)]
+    def _reserve(self, lane: int, first: int, last: int) -> Row:
+        """Take the first row of a lane that is beneath all that lies in some columns."""
+        cells = [(lane, it) for it in range(first, last + 1)]
         depth = max(self._depths[cell] for cell in cells)
         self._depths |= dict.fromkeys(cells, depth + 1)
         return lane, depth

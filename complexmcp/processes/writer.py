@@ -94,7 +94,7 @@ class _Writer:
                 _add_text(elements[node.lane], "flowNodeRef", node.id)
 
     def _write_body(self, element: Element, holder: Node) -> None:
-        """Write a holder's nodes and flows. Both keep their order, on which draws depend."""
+        """Write a holder's nodes, and its flows in their order among those of sub-processes."""
         flows = deque(self._flows[holder.id])
         for node in self._diagram.children[holder.id]:
             inside = (node, *self._implied.list_contents(node))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from complexmcp.processes.generator import generate_diagram
+from complexmcp.processes.implied import Implied
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Diagram, Flow, Node
 from complexmcp.processes.reader import read_diagram
@@ -56,7 +58,8 @@ def check_shapes(diagram, page):
 def check_lines(diagram, page):
     boxes = {it.element: it.box for it in page.shapes}
     flows = {it.id: it for it in (*diagram.flows, *diagram.message_flows)}
-    for line in (it for it in page.lines if it.element in flows):
+    flows |= {it.id: it for it in Implied(diagram).associations}
+    for line in page.lines:
         flow = flows[line.element]
         assert contains(boxes[flow.source], (*line.points[0], 0, 0))
         assert contains(boxes[flow.target], (*line.points[-1], 0, 0))
@@ -110,6 +113,18 @@ def find_middle(box):
 @pytest.mark.parametrize("seed", range(40))
 def test_no_shapes_overlap_and_no_flow_crosses_one_however_nodes_are_joined(seed):
     check_layout(make_tangle(seed))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_generated_diagram_is_laid_out_cleanly(seed):
+    check_layout(generate_diagram(seed, activities=30))
+
+
+def test_the_handlers_of_successive_activities_share_a_row():
+    content = sketch("start > A > B > end; UndoA; UndoB", UndoA=undoes("A"), UndoB=undoes("B"))
+    check_layout(read_diagram(content, "sketch"))
+    boxes = find_boxes(content)
+    assert boxes["UndoA"][1] == boxes["UndoB"][1] > boxes["A"][1]
 
 
 def test_the_longest_path_is_straight_and_an_outer_branch_goes_beneath_an_inner_one():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from complexmcp.processes.generator import generate_diagram
 from complexmcp.processes.model import Diagram, Node
 from complexmcp.processes.reader import read_diagram
 from complexmcp.processes.writer import write_xml
@@ -76,6 +77,16 @@ def test_every_construct_is_valid_bpmn_and_is_read_back_unchanged(schema, with_l
     root = check_file(read_diagram(EVERYTHING, "sketch"), schema, with_layout)
     shown = root.xpath("//*[local-name() = 'BPMNPlane']/@bpmnElement")
     assert shown == (["collaboration", "called"] if with_layout else [])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_generated_diagram_is_valid_and_each_process_is_read_back_unchanged(schema, seed):
+    diagram = generate_diagram(seed, activities=30)
+    content = write_xml(diagram, with_layout=True).encode()
+    schema.assertValid(etree.fromstring(content))
+    read = read_diagram(content, diagram.name)
+    assert (read.children, read.outgoing) == (diagram.children, diagram.outgoing)
+    assert read.message_flows == diagram.message_flows
 
 
 def test_markup_in_names_lanes_and_documentation_stays_text(schema):
