@@ -108,8 +108,8 @@ class Blueprint:
             loaded = [_load(it) for it in (draw, *functions.values()) if isinstance(it, str)]
         files = [Path(inspect.getfile(each)).read_bytes() for each in loaded]
         # Paths are left out, so that the same files have the same revision in any folder.
-        is_file = isinstance(entry.process, str)
-        unhashed = {"process": is_file, "data": True, "bind": {"__all__": {"python"}}}
+        unhashed = {"data": True, "bind": {"__all__": {"python"}}}
+        unhashed |= {"process": True} if isinstance(entry.process, str) else {}
         names = " ".join(each.__name__ for each in loaded)
         parts = [(entry.model_dump_json(exclude=unhashed) + names).encode(), content, *files]
         revision = blake2b(b"".join(parts), digest_size=8).hexdigest()
