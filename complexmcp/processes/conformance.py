@@ -134,8 +134,7 @@ class _Judge:
         self._done.append((step.activity, call))
         self._calls[step.number] = call
         self._interruptions_before[step.number] = len(self._case.interruptions)
-        begun = (it for it in self._case.engine.root.walk() if it.role == "waiting" and it.is_live)
-        if any((it.node.id, it.item) == (step.activity, step.item) for it in begun):
+        if self._case.is_in_progress(step):
             self._while_in_progress.add(step.number)
 
     def judge(self, path_length: int, problem: str) -> CaseReplay:

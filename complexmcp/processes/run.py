@@ -96,6 +96,11 @@ class CaseRun:
         due = (it for it in self.engine.list_work() if it.node.id == activity and it.item == item)
         return next(due, None)
 
+    def is_in_progress(self, step: ProcessStep) -> bool:
+        """Return whether a step's activity has been begun already, and is not done."""
+        begun = (it for it in self.engine.root.walk() if it.role == "waiting" and it.is_live)
+        return any((it.node.id, it.item) == (step.activity, step.item) for it in begun)
+
     def take(self, step: ProcessStep) -> None:
         """Apply a step of the agent's."""
         node, name = self.run.data.diagram[step.activity], self._name(step.activity, step.item)
@@ -109,7 +114,10 @@ class CaseRun:
         else:
             self.set_aside.append(step)
             self._keep_result(step)
-            self.announce("done", node, step.item, f"{name} is done.")
+            if self.is_in_progress(step):
+                self.announce("in_progress", node, step.item, f"{name} has begun, and is not done.")
+            else:
+                self.announce("done", node, step.item, f"{name} is done.")
 
     def place(self, step: ProcessStep | None, work: Token, *, was_due: bool) -> None:
         """Do work that is due with a step or, for None, as if it had been done."""
