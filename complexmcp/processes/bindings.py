@@ -1,6 +1,7 @@
 """A call to a catalogue's tool counts as a step if it has the arguments of a bound activity."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -108,7 +109,9 @@ def _rank_equals(run: ProcessRun, candidate: _Candidate, call: Call) -> tuple[bo
     """
     case_id, free = candidate.case.case.id, run.data.bindings[candidate.activity].free
     alike = sum(call.request.get(name) == value for name, value in free.items())
-    latest = max((step.number for step in run.steps if step.case_id == case_id), default=0)
+    shares = Counter(step.sent for step in run.steps if step.sent)
+    own = (step for step in run.steps if step.case_id == case_id and shares[step.sent] < 2)
+    latest = max((step.number for step in own), default=0)
     return case_id in call.arguments_json, alike, latest
 
 

@@ -20,7 +20,7 @@ from complexmcp.baselines.process_policy import follow_process
 from complexmcp.core.errors import ScenarioError, ToolError, errors_from
 from complexmcp.core.trace import Call
 from complexmcp.core.user_code import find_error_line, format_with_location, load_module
-from complexmcp.core.values import Json
+from complexmcp.core.values import Json, canonical
 from complexmcp.processes.binding_checks import check_binding, check_values
 from complexmcp.processes.bindings import make_arguments, match_call
 from complexmcp.processes.briefing import write_briefing
@@ -305,11 +305,26 @@ def _build(
         result = EpisodeRunner(config, Oracle, ORACLE_WALL_S).run()
         if problem := find_error_line(result.error or "") or _explain_stop(data, result.events):
             raise ScenarioError(f"the oracle cannot carry it out: {problem}")
+    if data.bindings and len(cases) > 1:
+        _warn_of_equal_writes(data, result.events)
     steps, usual = list_steps(result.events), Limits()
     timers_s = sum(node.timer_s * node.repeats for node in data.diagram.nodes)
     time_s = usual.time_s + 2 * result.end.at_s + timers_s
     data = replace(data, max_calls=max(usual.calls, 4 * len(steps)), time_s=time_s)
     return replace(draft, task=replace(task, process=data, reference_run=steps))
+
+
+def _warn_of_equal_writes(data: ProcessData, events: Any) -> None:
+    """Warn of a write that two cases make with equal arguments, since its case must be guessed."""
+    makers: dict[tuple[str, str], str] = {}
+    for replay in replay_cases(data, events):
+        for activity, call in replay.done:
+            if data.is_on_catalogue_tool(activity) and call.traits.writes:
+                fixed = {name: call.request[name] for name in data.bindings[activity].arguments}
+                key = call.tool, canonical(fixed)
+                if makers.setdefault(key, replay.case_id) != replay.case_id:
+                    problem = "two cases have equal arguments, so a call may count for the other"
+                    warnings.warn(f"bind.{data.diagram.labels[activity]}: {problem}", stacklevel=1)
 
 
 def _explain_stop(data: ProcessData, events: Any) -> str:

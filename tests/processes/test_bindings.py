@@ -152,17 +152,20 @@ def test_a_fallback_and_a_batch_stand_for_their_reads(process):
     assert list_deviations(play(process(paths, {"A": LOOK, "B": PRICE}, cases=2), script)) == []
 
 
-def test_equal_cases_share_a_read_and_are_told_apart_by_a_free_argument(process):
+@pytest.mark.parametrize("order", [1, -1])
+def test_equal_cases_share_a_read_and_are_told_apart_by_a_free_argument(process, order):
     async def script(call, first, second):
         await call("erp_get_customer", customer_id=first["customer_id"])
-        for case in (first, second):
+        for case in (first, second)[::order]:
             words = {"subject": case["case_id"], "description": "x"}
             await call("support_create_ticket", customer_id=case["customer_id"], **words)
             await call("c", case_id=case["case_id"])
 
     bind = {"A": LOOK, "B": TICKET}
     scenario = process("start > A > B > C > end", bind, cases=2, data=draw_twins)
-    assert list_deviations(play(scenario, script)) == []
+    scenario["think_s"] = 2 + order  # A task that is cached gives no second warning.
+    with pytest.warns(UserWarning, match="bind.B: two cases have equal arguments"):
+        assert list_deviations(play(scenario, script)) == []
 
 
 def test_looking_ahead_is_allowed_but_does_not_do_the_activity(process):
