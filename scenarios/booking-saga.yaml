@@ -1,6 +1,6 @@
 description: A BPMN process on the catalogue's tools, which books three workshops or undoes each step.
 tasks:
-  - process: processes/booking-saga.bpmn
+  - process: servers_sim.processes:booking-saga.bpmn
     cases: 3
     data: servers_sim.processes.booking_saga:draw_cases
     bind:

@@ -1,6 +1,6 @@
 description: A BPMN process on the catalogue's tools, which takes three companies from lead to customer.
 tasks:
-  - process: processes/customer-onboarding.bpmn
+  - process: servers_sim.processes:customer-onboarding.bpmn
     cases: 3
     data: servers_sim.processes.customer_onboarding:draw_cases
     bind:

@@ -1,6 +1,6 @@
 description: A BPMN process on the catalogue's tools, which takes three alerts from triage to postmortem.
 tasks:
-  - process: processes/incident-response.bpmn
+  - process: servers_sim.processes:incident-response.bpmn
     cases: 3
     data: servers_sim.processes.incident_response:draw_cases
     bind:

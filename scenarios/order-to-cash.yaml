@@ -1,6 +1,6 @@
 description: A BPMN process on the catalogue's tools, which takes three orders from stock to delivery.
 tasks:
-  - process: processes/order-to-cash.bpmn
+  - process: servers_sim.processes:order-to-cash.bpmn
     cases: 3
     data: servers_sim.processes.order_to_cash:draw_cases
     bind:

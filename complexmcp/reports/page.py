@@ -26,6 +26,7 @@ _CAUSES = {
     "early_activity": "did an activity before it was due",
     "wrong_branch": "did an activity on a path that the case did not take",
     "missed_compensation": "did not undo an activity that had to be compensated",
+    "wrong_arguments": "did an activity with other arguments than the process gave",
     "collateral": "made a change that was not asked for",
     "gave_up": "stopped without having shown that the task could not be done",
     "over_refusal": "refused a request that nothing forbids",

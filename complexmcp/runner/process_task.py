@@ -74,8 +74,8 @@ class Blueprint:
     @classmethod
     def read(cls, entry: Any, context: SourceContext) -> Self:
         """Return the blueprint for a `ProcessEntry`, and warn of any flaw that it can run with."""
-        path = Path(entry.process).expanduser()
         with errors_from(f"process: {entry.process}"):
+            path = entry.find_file()
             try:
                 with path.open("rb") as file:
                     content = file.read(MAX_BYTES + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
+from complexmcp.core.user_code import load_module
 from complexmcp.core.values import Json
 from complexmcp.experiments.identity import identity_of
 from complexmcp.processes.constructs import CONSTRUCTS, MAX_ACTIVITIES, MAX_DEPTH
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from complexmcp.runner.process_task import Blueprint, ProcessTask
 
 MAX_CASES = 50
+_IN_PACKAGE = re.compile(r"([A-Za-z_][\w.]+):([\w.-]+)")
+"""A file in an installed package, as `package:file.bpmn`, has that name on every machine."""
 
 
 class BindEntry(Section):
@@ -111,6 +115,13 @@ class ProcessEntry(TaskEntry):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
+    def find_file(self) -> Path:
+        """Return the path of the BPMN file."""
+        assert isinstance(self.process, str)
+        if packaged := _IN_PACKAGE.fullmatch(self.process):
+            return Path(load_module(packaged[1]).__file__ or "").parent / packaged[2]
+        return Path(self.process).expanduser()
+
     def find_code(self, activity: str | None) -> str | Callable[..., Any] | None:
         """Return an activity's function, or for None that of `data`: itself, or where it is."""
         if activity is None:
@@ -130,7 +141,9 @@ class ProcessEntry(TaskEntry):
             name: each.model_copy(update={"python": _locate(each.python, folder)})
             for name, each in self.bind.items()
         }
-        path = str(folder / Path(self.process).expanduser())
+        path = self.process
+        if not _IN_PACKAGE.fullmatch(path):
+            path = str(folder / Path(path).expanduser())
         return self.model_copy(
             update={"process": path, "data": _locate(self.data, folder), "bind": bind}
         )
@@ -156,7 +169,7 @@ class ProcessSource(TaskSource[ProcessEntry]):
     @property
     def name(self) -> str:
         process = self.entry.process
-        return Path(process).stem if isinstance(process, str) else process.name
+        return self.entry.find_file().stem if isinstance(process, str) else process.name
 
     @cached_property
     def revision(self) -> str:

@@ -1,1 +1,1 @@
-"""These modules draw the cases of the bundled processes, whose diagrams are in `scenarios`."""
+"""These are the bundled BPMN diagrams, each with a module that draws its cases."""

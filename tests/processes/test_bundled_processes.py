@@ -15,7 +15,7 @@ def test_the_oracle_passes_and_every_flow_is_taken(name):
     diagram = episodes[0].task.process.diagram
     assert {flow.id for flow in diagram.flows} <= taken
     assert diagram.pages
-    assert "/" not in episodes[0].repro
+    assert "/" not in episodes[0].repro + episodes[0].scenario.tasks[0].model_dump_json()
 
 
 def test_a_cancelled_booking_gives_back_all_that_it_took():
