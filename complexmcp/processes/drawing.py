@@ -27,6 +27,8 @@ class CaseDrawing:
     case_id: str
     deviations: Sequence[Deviation]
     pictures: Sequence[Picture]
+    outcome: str
+    """What is said of the case if it has no deviation."""
 
     @property
     def key(self) -> str:
@@ -41,9 +43,17 @@ def draw_process(data: ProcessData) -> list[Picture]:
 
 
 def draw_cases(
-    data: ProcessData, replays: Sequence[CaseReplay], calls: Sequence[Call], most: int
+    data: ProcessData,
+    replays: Sequence[CaseReplay],
+    calls: Sequence[Call],
+    most: int,
+    *,
+    passed: bool,
 ) -> list[CaseDrawing]:
-    """Return drawings of at most `most` cases, beginning with the one that deviated first."""
+    """Return drawings of at most `most` cases, beginning with the one that deviated first.
+
+    An episode that `passed` with work left undone was right to stop, so that is no deviation.
+    """
     numbers = {call.sent: number for number, call in enumerate(calls, start=1)}
     pages = [(page, _draw_background(data, page)) for page in _choose_pages(data)]
 
@@ -52,6 +62,8 @@ def draw_cases(
         return not replay.deviations, numbers[call.sent] if call else len(calls) + 1
 
     def draw(replay: CaseReplay) -> CaseDrawing:
+        outcome = "could not be finished" if replay.deviations else "followed the process"
+        replay = replace(replay, deviations=[]) if passed else replay
         first, *others = (
             replace(
                 picture,
@@ -61,7 +73,7 @@ def draw_cases(
             for page, picture in pages
         )
         pictures = [first, *(each for each in others if each.underlay or each.overlay)]
-        return CaseDrawing(replay.case_id, replay.deviations, pictures)
+        return CaseDrawing(replay.case_id, replay.deviations, pictures, outcome)
 
     return [draw(replay) for replay in sorted(replays, key=rank)[:most]]
 

@@ -149,7 +149,10 @@ class Episode:
         from complexmcp.processes.drawing import draw_cases
 
         assert self.task.process
-        return draw_cases(self.task.process, self.review.replays, self.review.calls, most)
+        review = self.review
+        return draw_cases(
+            self.task.process, review.replays, review.calls, most, passed=review.success
+        )
 
     def _repr_html_(self) -> str:
         from complexmcp.rendering.html import render

@@ -228,11 +228,13 @@ def _plot_process(review: Review, title: str, ax: Axes | None) -> Figure:
     from complexmcp.processes.drawing import draw_cases
 
     assert review.task.process
-    cases = draw_cases(review.task.process, review.replays, review.calls, _MAX_DRAWN_CASES)
+    cases = draw_cases(
+        review.task.process, review.replays, review.calls, _MAX_DRAWN_CASES, passed=review.success
+    )
     pictures = []
     for case in cases:
         first, *others = case.pictures
-        heading = f"Case {case.case_id} followed the process."
+        heading = f"Case {case.case_id} {case.outcome}."
         heading = case.deviations[0].reason if case.deviations else heading
         pictures += [replace(first, title=heading), *others]
     note = max((case.key for case in cases), key=len)

@@ -128,6 +128,15 @@ def test_a_report_holds_one_diagram_for_all_its_episodes(scenario, tmp_path):
     assert (page.count('<g id="cmcp-'), page.count("<use ")) == (1, 2)
 
 
+def test_work_that_a_lasting_fault_prevents_is_not_drawn_as_a_deviation(scenario):
+    blocked = scenario() | {"faults": [{"kind": "rate_limit"}], "limits": {"time_s": 60}}
+    episode = cm.run(blocked, agent="oracle", seed=1)
+    assert episode.metrics.success
+    card = episode._repr_html_()
+    assert "could not be finished" in card
+    assert "First deviation" not in card
+
+
 def test_a_name_stays_text():
     content = with_layout(sketch(LINE)).replace(b'name="B"', b'name="&lt;b&gt;&amp;"')
     svg = fromstring(write_svg(draw(content)[0], set()))
