@@ -27,7 +27,7 @@ def test_a_cancelled_booking_gives_back_all_that_it_took():
     }
     episodes = [cm.run("booking-saga", agent="oracle", seed=seed) for seed in range(4)]
     replays = (replay for episode in episodes for replay in episode.review.replays)
-    late = next(replay for replay in replays if "12_hours" in replay.path)
+    late = next(replay for replay in replays if "after_12_hours" in replay.path)
     tools = [call.tool for _, call in late.done]
     assert [tool for tool in tools if tool in pairs.values()] == [*reversed(pairs.values())]
     refund = next(call for _, call in late.done if call.tool == "payments_refund_order")

@@ -117,3 +117,10 @@ def test_the_interchange_diagrams_are_valid_and_unchanged_when_written_again(sch
         pytest.skip("the interchange group's diagrams are not here")
     for path in paths:
         check_file(read_diagram(path.read_bytes(), path.stem), schema, with_layout=True)
+
+
+def test_the_bundled_diagrams_are_valid_bpmn(schema):
+    paths = sorted(Path(__file__).parents[2].glob("scenarios/processes/*.bpmn"))
+    assert paths
+    for path in paths:
+        schema.assertValid(etree.parse(path))
