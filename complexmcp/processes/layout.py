@@ -339,7 +339,9 @@ class _Body:
         if self._grid.is_return(edge):
             x = (x + entering[-1][0] - width) / 2
         else:
-            x = max(x + 4, self._gaps[self._grid.columns[edge.source] + 1] - _MARGIN + 4)
+            gap = self._grid.columns[edge.source] + 1
+            tracks = len(self._tracks[gap])
+            x = self._gaps[gap] + (tracks * _TRACK if tracks else 4 - _MARGIN)
         label = (x, y - height - 3, width, height) if edge.flow.name else None
         return Line(edge.flow.id, _straighten(leaving + entering[::-1]), label)
 
