@@ -120,7 +120,7 @@ def test_the_interchange_diagrams_are_valid_and_unchanged_when_written_again(sch
 
 
 def test_the_bundled_diagrams_are_valid_bpmn(schema):
-    paths = sorted(Path(__file__).parents[2].glob("scenarios/processes/*.bpmn"))
+    paths = sorted(Path(__file__).parents[2].glob("servers_sim/processes/*.bpmn"))
     assert paths
     for path in paths:
         schema.assertValid(etree.parse(path))
