@@ -80,7 +80,11 @@ class Decider:
         rng, is_free = self._visit(purpose, node, item)
         if not is_free:
             return min(events, key=lambda it: self._distance(it.id))
-        return rng.pick([it for it in events if self._leads_to_aim(it.id, it.id)] or events)
+        aimed = [flow.target for flow in self._diagram.outgoing[node.id] if flow.id == self._aim]
+        exact = [it for it in events if it.id in aimed]
+        return rng.pick(
+            exact or [it for it in events if self._leads_to_aim(it.id, it.id)] or events
+        )
 
     def draw_events(self, holder: Node, events: Sequence[Node], item: str) -> dict[str, int]:
         """Return which boundary events, or event sub-processes' starts, occur, and at which task.
@@ -140,6 +144,8 @@ class Decider:
         """Count a visit. Return its RNG, and whether it is free to go round a loop."""
         self._visits[purpose, node.id, item] += 1
         count = self._visits[purpose, node.id, item]
+        if count > _FREE_AGAIN_EVERY:
+            self._aim = ""  # It would lead round the loop again.
         is_free = count <= FREE_VISITS or count % _FREE_AGAIN_EVERY == 0
         return Rng(self._key, purpose, node.id, item, count), is_free
 
