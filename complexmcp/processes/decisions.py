@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -214,13 +214,12 @@ class Decider:
         options = self._list_options(node)
         wanted = self._draw_flows(node, options, rng, is_free)
         conditions = _parse_conditions(options)
-        samples: dict[str, list[Json]] = {}
-        for path, values in (pair for it in conditions.values() for pair in it.samples.items()):
-            if find_root(path) not in self._real:
-                samples.setdefault(path, []).extend([kept[path]] if path in kept else values)
+        samples = self._list_samples(conditions.values(), kept)
+        near = self._list_samples((conditions[it.id] for it in wanted if it.id in conditions), kept)
         decision = Decision(wanted, is_stated=True)
-        for _ in range(_DRAWS_OF_DATA if samples.keys() - kept.keys() else bool(samples)):
-            drawn = {path: rng.pick(values) for path, values in samples.items()}
+        for attempt in range(_DRAWS_OF_DATA if samples.keys() - kept.keys() else bool(samples)):
+            choices = samples if attempt % 2 else samples | near
+            drawn = {path: rng.pick(values) for path, values in choices.items()}
             values_now = self.values | drawn
             with suppress(LookupError):
                 held = [it for it in options if conditions[it.id].evaluate(values_now)]
@@ -232,6 +231,16 @@ class Decider:
                 if is_free and decision.is_stated:
                     decision = Decision(taken, values=drawn)
         return decision
+
+    def _list_samples(
+        self, conditions: Iterable[Expression], kept: dict[str, Json]
+    ) -> dict[str, list[Json]]:
+        """Return the values to try for each path that is not real data."""
+        samples: dict[str, list[Json]] = {}
+        for path, values in (pair for each in conditions for pair in each.samples.items()):
+            if find_root(path) not in self._real:
+                samples.setdefault(path, []).extend([kept[path]] if path in kept else values)
+        return samples
 
     def _recall(self, node: Node) -> dict[str, Json]:
         """Return the values that a node must keep: the first ones, or those drawn anew upstream."""

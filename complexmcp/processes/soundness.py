@@ -13,7 +13,7 @@ from complexmcp.scenario.section import unknown
 
 MAX_ACTIVITIES_IN_A_CASE = 2000
 _RUNS_THROUGH_EACH_CHOICE = 4
-_MOST_EFFORT = 300_000
+_MOST_EFFORT = 150_000
 """The trials stop after this many moves. Each trial also counts the file's flows."""
 _CAUGHT = ("message", "timer", "signal", "conditional")
 _TRIGGERS = {

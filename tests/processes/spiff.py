@@ -88,6 +88,8 @@ class Comparison:
             holder, flows = self.diagram[node.parent], self.diagram.outgoing[node.id]
             if node.trigger == "compensate":
                 raise Unsupported("compensation")
+            if node.repeats > 1 and not node.interrupts:
+                raise Unsupported("timer cycles, which run on its own clock")
             is_nested = holder.is_event_subprocess and holder.parent != self.pool.id
             if (
                 node.kind == "start"
@@ -114,11 +116,7 @@ class Comparison:
                 element.tag = _tag("intermediateCatchEvent" if is_raced else "userTask")
             if node.loop:
                 _rewrite_loop(node, element)
-            if node.kind in ("task", "subprocess") and len(self.diagram.outgoing[node.id]) > 1:
-                _add(element.getparent(), "parallelGateway").set("id", fork := f"fork_{node.id}")
-                for flow in self.diagram.outgoing[node.id]:
-                    elements[flow.id].set("sourceRef", fork)
-                _add_flow(element, fork)
+            self._fork_explicitly(node, elements)
             if node.trigger == "link":
                 _drop_definitions(element)
                 if node.id in self.diagram.links:
@@ -130,6 +128,14 @@ class Comparison:
             elif node.trigger == "message":
                 _drop_definitions(element)
         return root
+
+    def _fork_explicitly(self, node, elements):
+        element, flows = elements[node.id], self.diagram.outgoing[node.id]
+        if node.kind in ("task", "subprocess") and len(flows) > 1:
+            _add(element.getparent(), "parallelGateway").set("id", fork := f"fork_{node.id}")
+            for flow in flows:
+                elements[flow.id].set("sourceRef", fork)
+            _add_flow(element, fork)
 
     def _rewrite_conditions(self, gateway, elements):
         flows = self.diagram.outgoing[gateway.id]
@@ -143,7 +149,9 @@ class Comparison:
     def _rewrite_event(self, node, element, root):
         holder = self.diagram[node.attached_to or node.parent]
         is_pools_start = node.kind == "start" and holder == self.pool
-        near = self.nodes if node.trigger == "signal" else self.diagram.walk(holder)
+        near = self.diagram.walk(holder)
+        if node.trigger == "signal":
+            near = self.nodes if node.code else []
         thrown = [it for it in near if it.kind in ("throw", "end") and it.trigger == node.trigger]
         is_thrown = any(node.code in ("", it.code) for it in thrown) and not is_pools_start
         is_only_start = (
@@ -176,7 +184,7 @@ class _Follower(PythonScriptEngine):
         for update in new:
             for name, answer in update.details.items() if update.kind != "cancelled" else ():
                 if name == "values":
-                    name, answer = "flows", self._apply(update.element_id, answer)  # noqa: PLW2901
+                    name, answer = "flows", self._apply(update.element_id, answer)
                 self.answers[name, update.element_id, update.item or ""].append(answer)
         self._settle()
         for update in new:
@@ -226,9 +234,10 @@ class _Follower(PythonScriptEngine):
         state = TaskState.READY | TaskState.WAITING | TaskState.STARTED
         for task in join.workflow.get_tasks(state=state):
             other = _find_id(task)
-            if task.workflow is join.workflow and other != key and other in diagram.by_id:
-                if set() < sources & diagram.find_reachable(other, avoiding=key) < sources:
-                    raise JoinedEarly(f"{key} did not wait for {other}")
+            if task.workflow is not join.workflow or other == key or other not in diagram.by_id:
+                continue
+            if set() < sources & diagram.find_reachable(other, avoiding=key) < sources:
+                raise JoinedEarly(f"{key} did not wait for {other}")
 
     def _find(self, state, node_id, item):
         tasks = self.workflow.get_tasks(state=state)

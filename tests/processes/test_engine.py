@@ -1,4 +1,4 @@
-"""These are the rules that SpiffWorkflow lacks, or gets wrong, and the diagrams that are refused."""
+"""These are the rules that SpiffWorkflow lacks or gets wrong, and the diagrams that are refused."""
 
 import random
 from collections import Counter
