@@ -85,7 +85,9 @@ class _Follower:
         if is_in_doubt and status == HTTPStatus.CONFLICT and tool.traits.read_back:
             read_back = self._context.toolbox.get(tool.traits.read_back)
             query = {key: arguments[key] for key in sorted(read_back.required)}
-            await self._read(read_back.name, **query)
+            while read_back.name not in self._blocked:
+                if await self._read(read_back.name, **query):
+                    break
         elif is_in_doubt:
             await self._check(case)
         elif tool.server == "process":
@@ -116,10 +118,11 @@ class _Follower:
 
     async def _read(self, tool: str, **arguments: Json) -> bool:
         attempt = await self._given.try_call(tool, arguments)
-        await self._note_outcome(tool, attempt, has_worked=attempt.reply is not None)
+        is_answered = attempt.reply is not None or bool(attempt.error and is_final(attempt.error))
+        await self._note_outcome(tool, attempt, has_worked=is_answered)
         if tool in (WAIT_TOOL, CASE_TOOL):
             self._note_updates(attempt.reply)
-        return attempt.reply is not None
+        return is_answered
 
     async def _note_outcome(self, tool: str, attempt: Attempt, *, has_worked: bool) -> None:
         """After a failure, wait as a careful client does, or conclude that the tool is blocked."""

@@ -49,19 +49,21 @@ def explain_infeasibility(oracle: StepAlignment, events: Sequence[Event]) -> Fea
 
 
 def explain_blocked_process(
-    oracle: StepAlignment, events: Sequence[Event], undone: Sequence[str], tools: Collection[str]
+    events: Sequence[Event], undone: Sequence[str], needs: Collection[Collection[str]]
 ) -> Feasibility:
-    """Return what kept the oracle from the `undone` activities, which needed these tools."""
+    """Return what kept the oracle from the `undone` activities. Each need lists its tools."""
     failing: dict[str, list[Call]] = {}
-    for call in (graded.call for graded in oracle.graded_calls if graded.call.tool in tools):
-        if call.fault_hit:
+    for call in (event for event in events if isinstance(event, Call)):
+        if call.fault_hit and not call.changes:
             failing.setdefault(call.tool, []).append(call)
         else:
             failing.pop(call.tool, None)
-    blockers = {*map(_identify_blocker, failing.values())}
-    blockers |= {pair for pair in _find_hidden_tools(events) if pair[0] in tools}
-    tries_needed = min(_CONVINCING_TRIES, max(map(len, failing.values()), default=1))
-    return Feasibility(False, tuple(undone), tuple(sorted(blockers)), tries_needed)
+    suspects = {*map(_identify_blocker, failing.values()), *_find_hidden_tools(events)}
+    unusable = {tool for tool, _ in suspects}
+    blocked = {tool for tools in needs if unusable.issuperset(tools) for tool in tools}
+    blockers = sorted(pair for pair in suspects if pair[0] in blocked)
+    most_tries = max((len(failing[tool]) for tool in blocked & {*failing}), default=1)
+    return Feasibility(False, tuple(undone), tuple(blockers), min(_CONVINCING_TRIES, most_tries))
 
 
 def _identify_blocker(tries: list[Call]) -> tuple[str, str]:

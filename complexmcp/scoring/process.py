@@ -17,6 +17,8 @@ from complexmcp.world.systems import SYSTEMS
 if TYPE_CHECKING:
     from complexmcp.scoring.review import Review
 
+_WASTEFUL = ("repeated_activity", "wrong_branch", "wrong_arguments")
+
 
 class ProcessFindings:
     """These are the findings about a process's episode, with activities in the place of steps."""
@@ -39,7 +41,8 @@ class ProcessFindings:
 
     @property
     def share_done(self) -> float | None:
-        if not (possible := self.done + len(self._undone)):
+        botched = sum(it.kind == "wrong_arguments" for it in self._review.deviations)
+        if not (possible := self.done + botched + len(self._undone)):
             return 1.0 if self._review.success else None
         return self.done / possible
 
@@ -58,7 +61,7 @@ class ProcessFindings:
         review = self._review
         graded_calls = review.alignment.graded_calls
         steps = {call.sent for replay in review.replays for _, call in replay.done}
-        extra = [it for it in review.deviations if it.kind in ("repeated_activity", "wrong_branch")]
+        extra = (it for it in review.deviations if it.kind in _WASTEFUL)
         wrong = {it.call.sent for it in extra if it.call}
         news = {*find_when_told(self._data, review.events).values()}
         register, tools = find_register_read(graded_calls), {*review.task.tools}
@@ -95,10 +98,9 @@ class ProcessFindings:
 
     def explain_infeasibility(self) -> Feasibility:
         """Return what could not be done and why, given that this is the oracle's failed run."""
-        review = self._review
         undone = [f"{case} {activity}" for case, activity in self._omissions]
-        tools = {WAIT_TOOL, CASE_TOOL, *(self._find_tool(it) for _, it in self._omissions)}
-        return explain_blocked_process(review.alignment, review.events, undone, tools)
+        needs = [[WAIT_TOOL, CASE_TOOL], *([self._find_tool(it)] for _, it in self._omissions)]
+        return explain_blocked_process(self._review.events, undone, needs)
 
     def _judged(self) -> Iterator[tuple[Call, Verdict]]:
         return zip(self._review.calls, self._review.verdicts, strict=True)

@@ -235,6 +235,9 @@ def test_a_markov_chain_moves_a_step_at_a_time_whoever_calls():
 
     assert statuses_each_minute(59.9) == statuses_each_minute(29.9, "s1", 29.9)
     assert set(statuses_each_minute(59.9)) == {None, 503}
+    # After a long gap, only the last steps are drawn, and they give the same states.
+    minutes = statuses_each_minute(59.9)
+    assert statuses_each_minute(179.9)[:14] == minutes[::3]
 
 
 def test_under_markov_health_backing_off_beats_giving_up():

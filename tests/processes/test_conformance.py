@@ -2,10 +2,13 @@
 
 import asyncio
 import random
+import sys
+from pathlib import Path
 
 import pytest
 
 import complexmcp as cm
+from complexmcp.api.resolve import resolve_scenario
 from tests.processes.sketches import LOOP, boundary, event, items, sketch, sub, task, undoes
 
 HOUR = 3600
@@ -278,6 +281,22 @@ def test_giving_up_succeeds_after_meeting_the_blocker_with_no_slip(run, script, 
     assert metrics.score == score if score else metrics.score < 0.2
 
 
+def test_a_conflict_does_not_block_the_oracle_while_its_read_back_is_failing(run):
+    faults = [
+        {"kind": "interference", "tools": "b"},
+        {"kind": "unavailable", "tools": "process_get_case", "calls": [1, 2, 3, 4]},
+    ]
+    assert run(LINE, None, faults=faults).review.end.status == "done"
+
+
+def test_a_passing_failure_of_the_wait_is_not_what_blocks_a_process(run):
+    faults = [
+        {"kind": "unavailable", "tools": "process_wait", "calls": [1]},
+        {"kind": "http_error", "status": 410, "tools": "b", "calls": [1]},
+    ]
+    assert run(LINE, None, faults=faults).review.feasibility.blockers == (("b", "http_error"),)
+
+
 def test_giving_up_fails_if_the_tool_comes_back(run):
     faults = [{"kind": "unavailable", "tools": "b", "for_s": 600}]
     episode = run(LINE, "a b 1 b 2 b", status="blocked", faults=faults)
@@ -331,3 +350,25 @@ def test_distractors_are_listed_beside_a_process(run, keys):
 
     assert run(LINE, script, tools=30, **keys).metrics.score == 1
     assert run(LINE, None, tools=30, **keys).metrics.score == 1
+
+
+def test_faults_reach_a_process_and_a_server_mounted_beside_it(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    script_path = Path(__file__).parents[1] / "mounting" / "notes_server.py"
+    servers = {"notes": {"command": sys.executable, "args": ["-S", str(script_path)]}}
+    faults = [{"kind": "unavailable", "tools": ["b", "*picture"], "calls": [1]}]
+
+    async def script(agent):
+        (name,) = (it.name for it in agent.tools.list_tools() if it.name.endswith("picture"))
+        results = [await agent.tools.call(name, {}) for _ in range(2)]
+        assert [it.is_error for it in results] == [True, False]
+        await agent.play("a b b c")
+
+    assert run(LINE, script, mcp_servers=servers, faults=faults).metrics.success
+
+
+def test_a_bound_process_is_done_on_the_systems_of_record():
+    scenario = resolve_scenario("booking-saga").scenario.model_copy(update={"twin_labels": False})
+    episode = cm.run(scenario, agent="oracle")
+    assert episode.metrics.score == 1
+    assert episode.review.calls[0].tool == "it_get_systems_register"
