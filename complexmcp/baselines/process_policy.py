@@ -23,8 +23,8 @@ from complexmcp.processes.run import CaseRun, ProcessRun
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, LiveProcess
 
 _MOST_REFUSALS = 3
-_PATIENCE_S = 3600
-"""How long it goes on trying a tool that does not say when it will be back."""
+_MOST_FAILURES = 127
+"""With back-off, that is an hour of trying a tool that does not say when it will be back."""
 _NOTHING_WRITTEN = (None, 401, 429, 503)
 
 
@@ -48,7 +48,6 @@ class _Follower:
         """It has been shown every update up to this one."""
         self._failures: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
-        self._failing_since_s: dict[str, float] = {}
         self._blocked: set[str] = set()
         self._may_be_faked = any(fault.fakes_writes for fault in context.faults)
 
@@ -128,18 +127,16 @@ class _Follower:
         """After a failure, wait as a careful client does, or conclude that the tool is blocked."""
         if has_worked:
             self._failures[tool] = self._refusals[tool] = 0
-            self._failing_since_s.pop(tool, None)
             return
         error, now_s = attempt.error, self._given.now_s
         is_refusal = is_final(error) if error else attempt.reply and not self._may_be_faked
         self._failures[tool] += 1
         self._refusals[tool] += bool(is_refusal and not attempt.wait_s)
-        failed_for_s = now_s - self._failing_since_s.setdefault(tool, now_s)
         retry_s = now_s + (attempt.wait_s or compute_backoff_s(self._failures[tool]))
         if (
             (error and read_status(error) == HTTPStatus.GONE)
             or self._refusals[tool] >= _MOST_REFUSALS
-            or (failed_for_s > _PATIENCE_S and not attempt.wait_s)
+            or (self._failures[tool] >= _MOST_FAILURES and not attempt.wait_s)
             or retry_s >= self._context.scenario.limits.time_s - self._longest_call_s
         ):
             self._blocked.add(tool)

@@ -289,6 +289,16 @@ def test_a_conflict_does_not_block_the_oracle_while_its_read_back_is_failing(run
     assert run(LINE, None, faults=faults).review.end.status == "done"
 
 
+def test_two_failures_that_are_hours_apart_do_not_block_the_oracle(run):
+    diagram = sketch("start > A > pause > B > end", pause=event("catch", "timer", "PT5H"))
+    faults = [
+        {"kind": "unavailable", "tools": "process_wait", "calls": [1]},
+        {"kind": "unavailable", "at_s": 5 * HOUR, "for_s": 60},
+        {"kind": "tool_removed", "tools": "process_get_case", "at_s": 5 * HOUR},
+    ]
+    assert run(diagram, None, faults=faults).review.end.status == "done"
+
+
 def test_a_passing_failure_of_the_wait_is_not_what_blocks_a_process(run):
     faults = [
         {"kind": "unavailable", "tools": "process_wait", "calls": [1]},
