@@ -19,6 +19,8 @@ from complexmcp.processes.tokens import Listener, Token, awaits_more, find_arriv
 __all__ = ["MAX_MOVES", "Endless", "Engine", "Token"]
 
 MAX_MOVES = 100_000
+_MOST_TOKENS = 1500
+"""The most tokens at once in one process or sub-process."""
 _MOST_PARTNERS = 20
 """The most instances of another pool that messages and signals start in one case."""
 
@@ -28,8 +30,8 @@ _Move: TypeAlias = Callable[[Token], None]
 class Endless(Exception):
     """The case's tokens have moved so often that it cannot be expected to end."""
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(f"{node}: the case is still going after {MAX_MOVES:,} moves")
+    def __init__(self, node: Node, moves: int) -> None:
+        super().__init__(f"{node}: the case is still going after {moves:,} moves")
 
 
 class Engine:
@@ -135,8 +137,8 @@ class Engine:
 
     def _queue(self, token: Token, move: _Move) -> None:
         self.moves += 1
-        if self.moves > MAX_MOVES:
-            raise Endless(token.node)
+        if self.moves > MAX_MOVES or len(token.children) > _MOST_TOKENS:
+            raise Endless(token.node, self.moves - 1)
         self._agenda.append((token, move))
 
     def _schedule(self, at_ms: int, subject: Token | Listener, action: Callable[[], None]) -> None:

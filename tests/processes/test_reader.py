@@ -260,3 +260,9 @@ def test_a_file_past_a_limit_is_refused(make, problem):
 
 def test_deep_xml_that_is_not_a_process_is_passed_over():
     assert [*read(fill(f'<task id="t">{"<a>" * 5000}{"</a>" * 5000}</task>')).by_id] == ["p", "t"]
+
+
+def test_tokens_that_pile_up_are_refused_before_the_limit_on_moves(run):
+    paths = "start > A > and1 > A; and1 > and2 > stop; never > and2"
+    with pytest.raises(cm.ScenarioError, match=r"still going after \d\d?,\d{3} moves"):
+        run(sketch(paths, stop=event("end", "terminate")))
