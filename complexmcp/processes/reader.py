@@ -248,6 +248,7 @@ class _Reader:
         )
 
     def _attach_handlers(self) -> None:
+        sources = {flow.source for flow in self._flows.values()}
         for association in self._find_all("association"):
             ends = [self._follow(association.get(end)) for end in ("sourceRef", "targetRef")]
             for one, other in (ends, ends[::-1]):
@@ -257,6 +258,9 @@ class _Reader:
                 if event.attached_to in self._nodes and handler.kind in ("task", "subprocess"):
                     activity = self._nodes[event.attached_to]
                     self._nodes[activity.id] = replace(activity, handler=other)
+                    if other in sources:
+                        problem = f"{handler}: no flow may leave a compensation handler"
+                        self._flaws.append(Flaw(handler.parent, problem))
 
     def _name_lanes(self) -> None:
         for lane in self._find_all("lane"):
@@ -284,12 +288,15 @@ class _Reader:
         for flow in [*self._flows.values()]:
             ends = map(self._nodes.get, (flow.source, flow.target))
             nodes = [node for node in ends if node and node.parent]
-            if len(nodes) == 2 and nodes[0].parent == nodes[1].parent:
+            if len(nodes) == 2 and nodes[1].kind == "boundary":
+                problem = f"no flow may lead to {nodes[1]}"
+            elif len(nodes) == 2 and nodes[0].parent == nodes[1].parent:
                 continue
+            else:
+                touched = "only " * (len(nodes) == 1) + " and ".join(map(str, nodes))
+                problem = f"it must join two nodes of one process, and it touches {touched}"
             del self._flows[flow.id]
             named = f'"{flow.name}" ({flow.id})' if flow.name else flow.id
-            touched = " and ".join(map(str, nodes)) if len(nodes) != 1 else f"only {nodes[0]}"
-            problem = f"it must join two nodes of one process, and it touches {touched}"
             self._flaws += (Flaw(it.parent, f"sequence flow {named}: {problem}") for it in nodes)
 
     def _pair_links(self) -> None:

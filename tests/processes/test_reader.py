@@ -8,7 +8,7 @@ import pytest
 import complexmcp as cm
 from complexmcp.processes import reader
 from complexmcp.processes.reader import NAMESPACE, read_diagram
-from tests.processes.sketches import Element, boundary, event, items, sketch, sub, task
+from tests.processes.sketches import Element, boundary, event, items, sketch, sub, task, undoes
 
 LINE = sketch("start > A > B > end").decode()
 
@@ -111,8 +111,10 @@ def test_a_process_and_its_flows_need_no_ids(run):
         (LINE.replace(NAMESPACE, "http://www.omg.org/spec/DMN/20180521/MODEL/"), "not BPMN 2.0"),
         (LINE.replace('id="B"', 'id="A"'), r'"B" \(A\): another element has the same id'),
         (LINE.replace('targetRef="B"', 'targetRef="gone"'), r'flow A-B: .* only task "A" \(A\)'),
+        (sketch("A > late > B", late=boundary("B", "timer")), "no flow may lead to timer boundary"),
+        (sketch("start > A; U > B", U=undoes("A")), r"\(U\): no flow may leave a compensation"),
     ],
-    ids=["empty", "cut", "html", "dmn", "same-id", "dangling"],
+    ids=["empty", "cut", "html", "dmn", "same-id", "dangling", "to-boundary", "from-handler"],
 )
 def test_a_broken_file_is_refused_with_the_reason(run, text, problem):
     with pytest.raises(cm.ScenarioError, match=problem):
