@@ -154,9 +154,10 @@ class Comparison:
             near = self.nodes if node.code else []
         thrown = [it for it in near if it.kind in ("throw", "end") and it.trigger == node.trigger]
         is_thrown = any(node.code in ("", it.code) for it in thrown) and not is_pools_start
-        is_only_start = (
-            self.diagram.find_starts(holder) == [node] and not holder.is_event_subprocess
-        )
+        starts = self.diagram.find_starts(holder)
+        if not is_pools_start:
+            starts = [it for it in starts if it.trigger == "none"] or starts
+        is_only_start = starts == [node] and not holder.is_event_subprocess
         if is_only_start or (node.kind, node.trigger) == ("catch", "none"):
             _drop_definitions(element)
             return
