@@ -1,29 +1,48 @@
 """A process has no golden path, so its usual metrics follow from the replay of its cases."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from complexmcp.core.trace import Call
-from complexmcp.processes.conformance import find_when_told
+from complexmcp.core.trace import Call, Event, FaultEvent
+from complexmcp.processes.conformance import CaseReplay, Deviation, find_when_told
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL
+from complexmcp.scoring.alignment import StepAlignment
 from complexmcp.scoring.feasibility import Feasibility, explain_blocked_process
 from complexmcp.scoring.verdicts import Verdict, find_register_read
+from complexmcp.tasks.task import Task
 from complexmcp.world.systems import SYSTEMS
 
-if TYPE_CHECKING:
-    from complexmcp.scoring.review import Review
-
 _WASTEFUL = ("repeated_activity", "wrong_branch", "wrong_arguments")
+
+
+class ProcessReview(Protocol):
+    """This is the part of a `Review` that the findings are drawn from."""
+
+    task: Task
+    events: Sequence[Event]
+    calls: list[Call]
+    alignment: StepAlignment
+
+    @property
+    def replays(self) -> list[CaseReplay]: ...
+    @property
+    def deviations(self) -> list[Deviation]: ...
+    @property
+    def disruptions(self) -> list[FaultEvent]: ...
+    @property
+    def verdicts(self) -> list[Verdict]: ...
+    @property
+    def feasibility(self) -> Feasibility: ...
+    @property
+    def success(self) -> bool: ...
 
 
 class ProcessFindings:
     """These are the findings about a process's episode, with activities in the place of steps."""
 
-    def __init__(self, review: Review) -> None:
+    def __init__(self, review: ProcessReview) -> None:
         assert review.task.process
         self._review = review
         self._data = review.task.process
