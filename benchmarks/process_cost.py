@@ -25,8 +25,9 @@ def time_episode(process, seed):
     """Return an episode's milliseconds, and how many activities were done in it."""
     start = process_time()
     episode = cm.run({"tasks": [{"process": process}]}, agent="oracle", seed=seed)
-    assert episode.metrics.success and episode.metrics.conformance == 1
+    metrics = dict(episode.metrics)  # A metric is computed only when it is read.
     elapsed_ms = (process_time() - start) * 1000
+    assert metrics["success"] and metrics["conformance"] == 1
     activities = episode.task.process.tools.values()
     return elapsed_ms, sum(call.tool in activities for call in episode.calls)
 

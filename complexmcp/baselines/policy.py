@@ -125,7 +125,8 @@ class PolicyContext:
         raise Stuck
 
     def _read(self, tool: Tool, result: ToolResult) -> Json:
-        reply = _conform(result.data, tool.output_schema)
+        may_have_drifted = bool(self._context.faults)
+        reply = _conform(result.data, tool.output_schema) if may_have_drifted else result.data
         self._shown.update(leaves(reply))
         return reply
 

@@ -303,7 +303,12 @@ def _build(
         selection = ToolSelection(toolbox.with_own(tools), task.tools, None, seed, 0)
         config = draft.configure(EpisodeConfig(calm, (), setup.seeded, task, selection))
         result = EpisodeRunner(config, Oracle, ORACLE_WALL_S).run()
-        if problem := find_error_line(result.error or "") or _explain_stop(data, result.events):
+        problem = find_error_line(result.error or "")
+        is_unfinished = result.end.status != "done"
+        # With no real data, nothing can stop a case short, and the replay would be wasted time.
+        if data.bindings or blueprint.case_data or blueprint.conditions or is_unfinished:
+            problem = problem or _explain_stop(data, result.events)
+        if problem:
             raise ScenarioError(f"the oracle cannot carry it out: {problem}")
     if data.bindings and len(cases) > 1:
         _warn_of_equal_writes(data, result.events)
