@@ -256,7 +256,8 @@ class Decider:
 
         They are drawn in the file's order, and not in the order in which the nodes are reached.
         """
-        nodes = self._diagram.nodes
+        sources = {flow.source for flow in self._diagram.flows if flow.condition}
+        nodes = [node for node in self._diagram.nodes if node.id in sources]
         reads = [_list_paths(_parse_conditions(self._list_options(node))) for node in nodes]
         readers = Counter(path for paths in reads for path in paths)
         found: dict[str, Json] = {}

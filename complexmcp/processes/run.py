@@ -199,8 +199,8 @@ class ProcessRun:
     @property
     def next_ms(self) -> int | None:
         """Return when something next happens without the agent, or None if nothing will."""
-        times = (case.engine.next_ms for case in self.cases.values())
-        return min((each for each in times if each is not None), default=None)
+        times = [at for case in self.cases.values() if (at := case.engine.next_ms) is not None]
+        return min(times) if times else None
 
     def advance(self, to_ms: int) -> None:
         """Let all that is due up to a moment happen."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 
 from complexmcp.core.errors import ScenarioError
@@ -80,6 +81,13 @@ def try_case(data: ProcessData, aim: str = "") -> CaseRun:
         ((node, _),) = Counter(each.work.node for each in case.placements).most_common(1)
         raise ScenarioError(f"{node}: a case takes over {MAX_ACTIVITIES_IN_A_CASE:,} activities")
     return case
+
+
+def has_work_at_once(data: ProcessData) -> bool:
+    """Return whether an activity is due as a case starts, which is quicker than to try it all."""
+    with suppress(Endless):
+        return any(case.engine.list_work() for case in ProcessRun(data).cases.values())
+    return False
 
 
 def _check_calls(diagram: Diagram) -> None:

@@ -29,7 +29,7 @@ from complexmcp.processes.expressions import parse_expression
 from complexmcp.processes.model import Binding, Diagram, Node, ProcessCase, ProcessData
 from complexmcp.processes.reader import MAX_BYTES, read_diagram
 from complexmcp.processes.server import LiveProcess, name_tools, process_steps
-from complexmcp.processes.soundness import check_soundness, choose_pool, try_case
+from complexmcp.processes.soundness import check_soundness, choose_pool, has_work_at_once, try_case
 from complexmcp.runner.reference import ORACLE_WALL_S, list_steps
 from complexmcp.runner.runner import EpisodeRunner
 from complexmcp.runner.source import SourceContext
@@ -265,7 +265,8 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
     def draw(index: int) -> ProcessCase:
         for attempt in range(_DRAWS_OF_A_CASE):
             case = ProcessCase(f"CASE-{first + index}", f"{seed} {index} {attempt}", given[index])
-            if try_case(replace(blueprint.data, cases=(case,))).placements:
+            data = replace(blueprint.data, cases=(case,))
+            if has_work_at_once(data) or try_case(data).placements:
                 return case
         raise ScenarioError("no case of it reaches an activity")
 
