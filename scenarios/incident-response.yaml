@@ -42,7 +42,7 @@ tasks:
       Chase the hotfix:
         tool: tracker_add_comment
         arguments: {issue_id: =hotfix.issue_id, author_id: =incident.commander_id}
-        free: {text: An hour has passed. When will this be released?}
+        free: {text: "An hour has passed. When will this be released?"}
       Mark it mitigated:
         tool: monitoring_mitigate_incident
         arguments: {incident_id: =incident.incident_id}

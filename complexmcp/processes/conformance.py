@@ -16,7 +16,7 @@ from typing import Literal, TypeAlias
 from complexmcp.core.trace import Call, Event, WorldEvent
 from complexmcp.core.values import Json
 from complexmcp.processes.model import ProcessData
-from complexmcp.processes.run import CaseRun, Interruption, Placement, ProcessRun, ProcessStep
+from complexmcp.processes.run import CaseRun, Placement, ProcessRun, ProcessStep, Withdrawal
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, process_steps
 
 DeviationKind: TypeAlias = Literal[
@@ -126,14 +126,14 @@ class _Judge:
         self._diagram = case.run.data.diagram
         self._done: list[tuple[str, Call]] = []
         self._calls: dict[int, Call] = {}
-        self._interruptions_before: dict[int, int] = {}
+        self._withdrawals_before: dict[int, int] = {}
         self._while_in_progress: set[int] = set()
 
     def note(self, step: ProcessStep, call: Call) -> None:
         """Take note of how the case stands just before a step."""
         self._done.append((step.activity, call))
         self._calls[step.number] = call
-        self._interruptions_before[step.number] = len(self._case.interruptions)
+        self._withdrawals_before[step.number] = len(self._case.withdrawals)
         if self._case.is_in_progress(step):
             self._while_in_progress.add(step.number)
 
@@ -202,9 +202,9 @@ class _Judge:
                 yield self._make("repeated_activity", *key, call, note)
             else:
                 yield self._make("wrong_branch", *key, call)
-        for step, interruption in case.too_late:
-            if self._was_told(interruption, call := self._calls[step.number]):
-                note = f': "{self._diagram.labels[interruption.cause.id]}" had cancelled it'
+        for step, withdrawal in case.too_late:
+            if self._was_told(withdrawal, call := self._calls[step.number]):
+                note = f': "{self._diagram.labels[withdrawal.cause.id]}" had cancelled it'
                 yield self._make("wrong_branch", step.activity, step.item, call, note)
 
     def _is_excused(self, step: ProcessStep) -> bool:
@@ -216,16 +216,16 @@ class _Judge:
         hears_nothing = self._case.run.data.is_on_catalogue_tool(step.activity)
         return any(
             step.activity in self._diagram.find_reachable(node.id)
-            for each in self._case.interruptions[: self._interruptions_before[step.number]]
+            for each in self._case.withdrawals[: self._withdrawals_before[step.number]]
             if not self._was_told(each, self._calls[step.number])
             for node in each.nodes
             if (node.kind, node.trigger) == ("catch", "timer")
             or (hears_nothing and each.cause.trigger in _OUTSIDE_TRIGGERS)
         )
 
-    def _was_told(self, interruption: Interruption, call: Call) -> bool:
-        """Return whether a reply that came before this call had told of the interruption."""
-        return self._told_at.get(interruption.update, math.inf) < call.sent
+    def _was_told(self, withdrawal: Withdrawal, call: Call) -> bool:
+        """Return whether a reply that came before this call had told of the withdrawal."""
+        return self._told_at.get(withdrawal.update, math.inf) < call.sent
 
     def _make(
         self, kind: DeviationKind, activity: str, item: str, call: Call | None, note: str = ""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from complexmcp.core.rng import Rng
 from complexmcp.core.values import Json
-from complexmcp.processes.expressions import Expression, find_root, parse_expression
+from complexmcp.processes.expressions import Condition, find_root, parse_expression
 from complexmcp.processes.model import Flow, Node, ProcessCase, ProcessData
 from complexmcp.processes.tokens import catches
 
@@ -233,7 +233,7 @@ class Decider:
         return decision
 
     def _list_samples(
-        self, conditions: Iterable[Expression], kept: dict[str, Json]
+        self, conditions: Iterable[Condition], kept: dict[str, Json]
     ) -> dict[str, list[Json]]:
         """Return the values to try for each path that is not real data."""
         samples: dict[str, list[Json]] = {}
@@ -286,7 +286,7 @@ class Decider:
         return {*order}
 
 
-def _parse_conditions(options: Sequence[Flow]) -> dict[str, Expression]:
+def _parse_conditions(options: Sequence[Flow]) -> dict[str, Condition]:
     """Return the condition of each flow, or none unless all are simple."""
     conditions = {}
     for flow in options:
@@ -296,5 +296,5 @@ def _parse_conditions(options: Sequence[Flow]) -> dict[str, Expression]:
     return conditions
 
 
-def _list_paths(conditions: dict[str, Expression]) -> list[str]:
+def _list_paths(conditions: dict[str, Condition]) -> list[str]:
     return [*dict.fromkeys(path for each in conditions.values() for path in each.samples)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from complexmcp.core.trace import Call
 from complexmcp.processes.layout import lay_out
-from complexmcp.processes.model import Diagram, Node, Page, ProcessData, Shape
+from complexmcp.processes.model import Diagram, DiagramPage, Node, ProcessData, Shape
 from complexmcp.processes.notation import draw_outline, draw_page, is_open
 from complexmcp.rendering.pictures import Label, Mark, Pen, Picture, Point, Polyline, Rect
 
@@ -78,7 +78,7 @@ def draw_cases(
     return [draw(replay) for replay in sorted(replays, key=rank)[:most]]
 
 
-def _choose_pages(data: ProcessData) -> list[Page]:
+def _choose_pages(data: ProcessData) -> list[DiagramPage]:
     """Return the pages that show the agent's process, from the outside in."""
     diagram = data.diagram
     nodes = [node.id for node in diagram.walk(diagram[data.pool])]
@@ -87,7 +87,7 @@ def _choose_pages(data: ProcessData) -> list[Page]:
     return [pages[n] for n in dict.fromkeys(places[node] for node in nodes if node in places)]
 
 
-def _complete_pages(diagram: Diagram, pool: Node) -> Sequence[Page]:
+def _complete_pages(diagram: Diagram, pool: Node) -> Sequence[DiagramPage]:
     """Return the file's pages, and new ones for each sub-process whose inside it does not show.
 
     If it shows only a part of a process or sub-process, all the pages are new.
@@ -114,7 +114,7 @@ def _extract(diagram: Diagram, holder: Node) -> Diagram:
     return Diagram(holder.name, (*pools, *nodes), (*flows,))
 
 
-def _draw_background(data: ProcessData, page: Page) -> Picture:
+def _draw_background(data: ProcessData, page: DiagramPage) -> Picture:
     diagram = data.diagram
     shown = {shape.element for shape in page.shapes}
     holders = (diagram[data.pool], *diagram.walk(diagram[data.pool]))
@@ -127,7 +127,7 @@ def _draw_background(data: ProcessData, page: Page) -> Picture:
     return Picture(title, draw_page(diagram, page))
 
 
-def _draw_path(diagram: Diagram, page: Page, replay: CaseReplay) -> Iterator[Mark]:
+def _draw_path(diagram: Diagram, page: DiagramPage, replay: CaseReplay) -> Iterator[Mark]:
     """Draw a thick line along each flow that was taken, and around each node that was reached."""
     path = set(replay.path)
     path |= {flow.target for flow in diagram.flows if flow.id in path}
@@ -140,7 +140,7 @@ def _draw_path(diagram: Diagram, page: Page, replay: CaseReplay) -> Iterator[Mar
 
 
 def _draw_overlay(
-    diagram: Diagram, page: Page, replay: CaseReplay, numbers: dict[int, int]
+    diagram: Diagram, page: DiagramPage, replay: CaseReplay, numbers: dict[int, int]
 ) -> Iterator[Mark]:
     """Shade each node that was completed, frame each deviation, and number each call."""
     shapes = [(diagram[it.element], it) for it in page.shapes if it.title is None]

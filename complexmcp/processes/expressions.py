@@ -30,8 +30,8 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
 }
 
 
-class Expression:
-    """An expression is a parsed condition, or a path to a value such as `order.lines[0].sku`."""
+class Condition:
+    """A condition is a parsed comparison, or a path to a value such as `order.lines[0].sku`."""
 
     def __init__(self, tree: ast.expr) -> None:
         self._tree = tree
@@ -49,7 +49,7 @@ class Expression:
 
 
 @lru_cache(maxsize=4096)
-def parse_expression(text: str) -> Expression | None:
+def parse_expression(text: str) -> Condition | None:
     """Return the expression, or None if it is not a simple one that reads some value."""
     text = text.strip()
     if wrapped := _WRAPPER.fullmatch(text):
@@ -59,7 +59,7 @@ def parse_expression(text: str) -> Expression | None:
     spelled = _TOKEN.sub(lambda token: _SPELLINGS.get(token[0], token[0]), " ".join(text.split()))
     try:
         with warnings.catch_warnings(action="ignore"):
-            expression = Expression(ast.parse(spelled.strip(), mode="eval").body)
+            expression = Condition(ast.parse(spelled.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return expression if expression.samples else None

@@ -19,7 +19,7 @@ Row: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Edge:
+class GridEdge:
     """An edge is a flow between two cells. One from a boundary event begins at its activity."""
 
     flow: Flow
@@ -31,7 +31,7 @@ class Edge:
         return self.source != self.flow.source
 
 
-class Grid:
+class LayoutGrid:
     """A grid holds the cell of each node, and the row along which each edge runs."""
 
     def __init__(
@@ -40,14 +40,14 @@ class Grid:
         self._diagram = diagram
         self._lanes = {it.id: lanes.index(it.lane) if it.lane in lanes else 0 for it in nodes}
         self.edges = [
-            Edge(it, self._find_host(it.source), self._find_host(it.target)) for it in flows
+            GridEdge(it, self._find_host(it.source), self._find_host(it.target)) for it in flows
         ]
-        self._leaving: dict[str, list[Edge]] = defaultdict(list)
-        self._returning: dict[str, list[Edge]] = defaultdict(list)
+        self._leaving: dict[str, list[GridEdge]] = defaultdict(list)
+        self._returning: dict[str, list[GridEdge]] = defaultdict(list)
         self._depths: dict[tuple[int, int], int] = defaultdict(int)
         self.columns = dict.fromkeys(self._lanes, 0)
         self.rows: dict[str, Row] = {}
-        self.runs: dict[Edge, Row] = {}
+        self.runs: dict[GridEdge, Row] = {}
 
         entered = {edge.target for edge in self.edges}
         nodes = sorted(nodes, key=lambda it: (it.id in entered, it.kind != "start"))
@@ -71,7 +71,7 @@ class Grid:
         self._owners = {(self.columns[key], row): key for key, row in self.rows.items()}
         self.used_rows = sorted({*self.rows.values(), *self.runs.values()})
 
-    def is_return(self, edge: Edge) -> bool:
+    def is_return(self, edge: GridEdge) -> bool:
         return self.columns[edge.target] <= self.columns[edge.source]
 
     def claim_column(self, key: str, row: Row, purpose: str) -> bool:
@@ -87,7 +87,7 @@ class Grid:
     def _find_host(self, key: str) -> str:
         return self._diagram[key].attached_to or key
 
-    def _count_columns(self, edge: Edge) -> int:
+    def _count_columns(self, edge: GridEdge) -> int:
         """Return an edge's least length. A join keeps clear of what follows a boundary event."""
         diagram = self._diagram
         is_join = diagram[edge.target].kind in GATEWAYS and len(diagram.incoming[edge.target]) > 1
@@ -123,7 +123,7 @@ class Grid:
             elif edge not in self.runs:
                 left += self._place_path(edge, edge.target)
 
-    def _place_path(self, entry: Edge | None, key: str) -> list[Edge]:
+    def _place_path(self, entry: GridEdge | None, key: str) -> list[GridEdge]:
         """Place the longest path on from a node until it joins another, and return its branches."""
         steps, branches = [(entry, key)], []
         while key not in self.rows:
@@ -134,7 +134,7 @@ class Grid:
             edge = max(onward, key=lambda it: self._remaining[it.target])
             steps.append((edge, key := edge.target))
 
-        def find_lane(step: tuple[Edge | None, str]) -> int:
+        def find_lane(step: tuple[GridEdge | None, str]) -> int:
             edge, key = step
             return self._lanes[edge.source if edge and key in self.rows else key]
 
@@ -150,7 +150,7 @@ class Grid:
                     self.runs[step] = row
         return branches
 
-    def _place_return(self, edge: Edge) -> None:
+    def _place_return(self, edge: GridEdge) -> None:
         if edge not in self.runs and edge.source in self.rows:
             first, last = self.columns[edge.target], self.columns[edge.source]
             self.runs[edge] = self._reserve(self._lanes[edge.source], first, last)

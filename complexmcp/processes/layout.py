@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from textwrap import wrap
 from typing import TypeAlias
 
-from complexmcp.processes.grid import GATEWAYS, Edge, Grid, Row
+from complexmcp.processes.grid import GATEWAYS, GridEdge, LayoutGrid, Row
 from complexmcp.processes.implied import Implied
-from complexmcp.processes.model import Box, Diagram, Flow, Line, Node, Page, Shape
+from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Line, Node, Shape
 
 _Point: TypeAlias = tuple[float, float]
 
@@ -28,7 +28,7 @@ _BOUNDARY_STEP = 96
 _ORIGIN = 40
 
 
-def lay_out(diagram: Diagram) -> tuple[Page, ...]:
+def lay_out(diagram: Diagram) -> tuple[DiagramPage, ...]:
     """Return a new layout, in which no shapes overlap and no flow crosses a node.
 
     A line that is neither a sequence flow nor a message flow is a compensation's association.
@@ -72,10 +72,10 @@ class _Drawing:
             for it in self.shapes
         ]
 
-    def to_page(self, element: str) -> Page:
+    def to_page(self, element: str) -> DiagramPage:
         page = _Drawing()
         page.paste(self, _ORIGIN, _ORIGIN)
-        return Page(element, tuple(page.shapes), tuple(page.lines))
+        return DiagramPage(element, tuple(page.shapes), tuple(page.lines))
 
 
 class _Layout:
@@ -108,16 +108,16 @@ class _Layout:
             self.diagram[key].attached_to or key for it in flows for key in (it.source, it.target)
         }
         apart = [it for it in nodes if it.is_event_subprocess and it.id not in joined and not lanes]
-        grid = Grid(self.diagram, [it for it in nodes if it not in apart], flows, list(lanes))
+        grid = LayoutGrid(self.diagram, [it for it in nodes if it not in apart], flows, list(lanes))
         drawing = _Body(self, grid, lanes).draw()
         x, y = 0.0, drawing.height
         for node in apart:
-            part = _Body(self, Grid(self.diagram, [node], [], []), {}).draw()
+            part = _Body(self, LayoutGrid(self.diagram, [node], [], []), {}).draw()
             drawing.paste(part, x, y)
             x += part.width
         return drawing
 
-    def draw_collaboration(self) -> Page:
+    def draw_collaboration(self) -> DiagramPage:
         parties = self.implied.participants
         bodies = [
             self.draw_process(self.diagram[it.pool]) if it.pool else _Drawing() for it in parties
@@ -202,7 +202,7 @@ class _Layout:
 class _Body:
     """A body turns the cells of a grid into coordinates."""
 
-    def __init__(self, layout: _Layout, grid: Grid, lanes: dict[str, str]) -> None:
+    def __init__(self, layout: _Layout, grid: LayoutGrid, lanes: dict[str, str]) -> None:
         self._layout, self._diagram, self._grid = layout, layout.diagram, grid
         self._nodes = [self._diagram[key] for key in grid.columns]
         self._insides = {it.id: layout.draw_process(it) for it in self._nodes if it.body == it.id}
@@ -239,7 +239,7 @@ class _Body:
         for_text = min(max(longest * 7 + 10, len(node.name) * 3.5), 300) // 20 * 20
         return max(100, least, for_text + 20 * (for_text >= 100)), 80
 
-    def _choose_turn(self, edge: Edge, leaves: bool) -> tuple[int, int] | None:
+    def _choose_turn(self, edge: GridEdge, leaves: bool) -> tuple[int, int] | None:
         """Return the gap and the track in which an end of an edge changes rows, if it needs one."""
         grid, key = self._grid, edge.source if leaves else edge.target
         node, run = self._diagram[key], grid.runs[edge]
@@ -333,7 +333,7 @@ class _Body:
         self._boxes[shape.element] = shape.box
         self._drawing.shapes.append(shape)
 
-    def _draw_edge(self, edge: Edge) -> Line:
+    def _draw_edge(self, edge: GridEdge) -> Line:
         leaving, entering = self._reach_run(edge, True), self._reach_run(edge, False)
         (x, y), (width, height) = leaving[-1], _measure(edge.flow.name)
         if self._grid.is_return(edge):
@@ -345,7 +345,7 @@ class _Body:
         label = (x, y - height - 3, width, height) if edge.flow.name else None
         return Line(edge.flow.id, _straighten(leaving + entering[::-1]), label)
 
-    def _reach_run(self, edge: Edge, leaves: bool) -> list[_Point]:
+    def _reach_run(self, edge: GridEdge, leaves: bool) -> list[_Point]:
         """Return the way from one end of an edge to the row along which it runs."""
         key = edge.source if leaves else edge.target
         is_boundary = leaves and edge.is_from_boundary

@@ -154,7 +154,7 @@ class Line:
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class DiagramPage:
     """A page is one drawing: the whole diagram, or the inside of a collapsed sub-process."""
 
     element: str
@@ -171,7 +171,7 @@ class Diagram:
     nodes: tuple[Node, ...] = field(repr=False)
     flows: tuple[Flow, ...] = field(repr=False)
     message_flows: tuple[Flow, ...] = field(default=(), repr=False)
-    pages: tuple[Page, ...] = field(default=(), repr=False)
+    pages: tuple[DiagramPage, ...] = field(default=(), repr=False)
     """The modeller's layout, if the file has one."""
     flaws: tuple[Flaw, ...] = field(default=(), repr=False)
 

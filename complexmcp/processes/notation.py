@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from complexmcp.processes.model import Box, Diagram, Flow, Line, Node, Page, Shape
+from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Line, Node, Shape
 from complexmcp.rendering.pictures import (
     LINE_HEIGHT,
     Label,
@@ -79,7 +79,7 @@ _MARKERS = {
 }
 
 
-def draw_page(diagram: Diagram, page: Page) -> list[Mark]:
+def draw_page(diagram: Diagram, page: DiagramPage) -> list[Mark]:
     """Return a page's marks, from the back to the front."""
     flows = {flow.id: flow for flow in (*diagram.flows, *diagram.message_flows)}
     shapes = sorted(page.shapes, key=lambda it: -it.box[2] * it.box[3])
@@ -105,7 +105,7 @@ def is_activity(node: Node) -> bool:
     return node.kind in ("task", "subprocess")
 
 
-def is_open(diagram: Diagram, shape: Shape, page: Page) -> bool:
+def is_open(diagram: Diagram, shape: Shape, page: DiagramPage) -> bool:
     """Return whether a shape is a sub-process that has its nodes drawn within it."""
     node = diagram[shape.element]
     inner = {it.id for it in diagram.children[node.body]} if node.body else ()

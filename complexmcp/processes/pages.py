@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
-from complexmcp.processes.model import Box, Diagram, Line, Page, Shape
+from complexmcp.processes.model import Box, Diagram, DiagramPage, Line, Shape
 
 _DI = "{http://www.omg.org/spec/BPMN/20100524/DI}"
 _MAX_COORDINATE = 1e6
@@ -27,7 +27,7 @@ def add_pages(diagram: Diagram, root: Element) -> Diagram:
         if {_follow(it, "sourceRef"), _follow(it, "targetRef")} <= diagram.by_id.keys()
     }
     pages = (
-        Page(_follow(it), (*_read_shapes(it, diagram, titles),), (*_read_lines(it, flows),))
+        DiagramPage(_follow(it), (*_read_shapes(it, diagram, titles),), (*_read_lines(it, flows),))
         for it in planes
     )
     return replace(diagram, pages=tuple(page for page in pages if page.shapes))

@@ -63,8 +63,8 @@ class Placement(NamedTuple):
     """False if the step had been set aside."""
 
 
-class Interruption(NamedTuple):
-    """An interruption is a cancellation, with the number of the update that tells of it."""
+class Withdrawal(NamedTuple):
+    """A withdrawal is a cancellation, with the number of the update that tells of it."""
 
     update: int
     cause: Node
@@ -80,16 +80,16 @@ class CaseRun:
     aim: str = ""
     placements: list[Placement] = field(default_factory=list)
     set_aside: list[ProcessStep] = field(default_factory=list)
-    too_late: list[tuple[ProcessStep, Interruption]] = field(default_factory=list)
+    too_late: list[tuple[ProcessStep, Withdrawal]] = field(default_factory=list)
     """The steps for work that had been cancelled. They count for nothing."""
-    interruptions: list[Interruption] = field(default_factory=list)
+    withdrawals: list[Withdrawal] = field(default_factory=list)
     needs: dict[Token, int] = field(default_factory=dict)
     """For each piece of work, the last update from which an agent can tell that it is due."""
 
     def __post_init__(self) -> None:
         self.engine = Engine(self.run.data, self.case, self, self.aim)
         self.last_needed = 0
-        self._withdrawn: dict[tuple[str, str], Interruption] = {}
+        self._withdrawn: dict[tuple[str, str], Withdrawal] = {}
         self._labels = self.run.data.diagram.labels
 
     def find_work(self, activity: str, item: str) -> Token | None:
@@ -106,8 +106,8 @@ class CaseRun:
         node, name = self.run.data.diagram[step.activity], self._name(step.activity, step.item)
         if work := self.find_work(step.activity, step.item):
             self.place(step, work, was_due=True)
-        elif interruption := self._withdrawn.pop((step.activity, step.item), None):
-            self.too_late.append((step, interruption))
+        elif withdrawal := self._withdrawn.pop((step.activity, step.item), None):
+            self.too_late.append((step, withdrawal))
             self.announce("cancelled", node, step.item, f"{name} had already been cancelled.")
         elif self._follows_a_race(node):
             self.announce("in_progress", node, step.item, f"{name} is done by its message alone.")
@@ -145,10 +145,10 @@ class CaseRun:
             names = ", ".join(self._name(it.node.id, it.item) for it in activities)
             text = f'"{self._labels[cause.id]}" has cancelled {names}.'
             self.announce("cancelled", cause, "", text, ids=[it.node.id for it in activities])
-        interruption = Interruption(self.last_needed, cause, [token.node for token in tokens])
-        self.interruptions.append(interruption)
+        withdrawal = Withdrawal(self.last_needed, cause, [token.node for token in tokens])
+        self.withdrawals.append(withdrawal)
         due = (token for token in tokens if token.role == "work")
-        self._withdrawn |= {(work.node.id, work.item): interruption for work in due}
+        self._withdrawn |= {(work.node.id, work.item): withdrawal for work in due}
 
     def announce(self, kind: UpdateKind, node: Node, item: str, text: str, **details: Json) -> None:
         updates = self.run.updates

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from complexmcp.processes.implied import Implied
 from complexmcp.processes.layout import lay_out
-from complexmcp.processes.model import Box, Diagram, Flow, Kind, Loop, Node, Page
+from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Kind, Loop, Node
 from complexmcp.processes.reader import NAMESPACE
 
 _LAYOUT_NAMESPACES = {
@@ -151,7 +151,7 @@ class _Writer:
         elif node.trigger == "timer":
             _add_text(element, "timeCycle", f"R{node.repeats}/{_write_duration(node.timer_s)}")
 
-    def _write_page(self, page: Page) -> None:
+    def _write_page(self, page: DiagramPage) -> None:
         make_id = self._implied.make_id
         drawing = _add(self._root, "bpmndi:BPMNDiagram", id=make_id("page"))
         plane = _add(drawing, "bpmndi:BPMNPlane", id=make_id("plane"), bpmnElement=page.element)
