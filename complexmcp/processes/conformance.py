@@ -11,6 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from complexmcp.core.trace import Call, Event, WorldEvent
@@ -175,9 +176,8 @@ class _Judge:
         placements = self._case.placements
         later = [
             other
-            for other in (each.step for each in placements)
-            if other and past >> other.number & 1
-            if _took_effect_at(self._calls[other.number]) > call.sent
+            for number, other, effect in self._placed
+            if effect > call.sent and past >> number & 1
         ]
         follows_a_skip = not placement.was_due and any(
             each.step is None for each in placements[: placements.index(placement)]
@@ -186,6 +186,12 @@ class _Judge:
             return None
         first = f'"{self._diagram.labels[later[0].activity]}" was done' if later else "it was due"
         return self._make("early_activity", step.activity, step.item, call, f", before {first}")
+
+    @cached_property
+    def _placed(self) -> list[tuple[int, ProcessStep, int]]:
+        """Return each step that did an activity, with its number and when it took effect."""
+        steps = (each.step for each in self._case.placements if each.step)
+        return [(it.number, it, _took_effect_at(self._calls[it.number])) for it in steps]
 
     def _name_extra_steps(self) -> Iterator[Deviation]:
         case = self._case

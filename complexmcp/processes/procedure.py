@@ -89,7 +89,10 @@ class _Procedure:
         elif node.kind == "start":
             yield f"Start at {name}."
         elif node.kind == "catch" and node.trigger not in ("none", "link"):
-            yield f"Wait for {self._name_event(node)}."
+            sources = (self._diagram[flow.source] for flow in self._diagram.incoming[node.id])
+            has_come = all(source.kind == "event_based" for source in sources)
+            event = self._name_event(node)
+            yield f"Come here if {event} was first." if has_come else f"Wait for {event}."
         elif node.kind in ("throw", "end"):
             yield from [f"{name}."] if node.name else []
             yield from self._describe_throw(node)

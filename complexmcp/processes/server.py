@@ -153,7 +153,7 @@ class ProcessServer(SimServer):
             if run.next_ms is None:
                 break
             # It looks again now and then, since a call in parallel may have brought an update.
-            look_s = self.now_s + max(1, (self.now_s - began_s) / 2)
+            look_s = self.now_s + max(1, 3 * (self.now_s - began_s))
             yield max(min(run.next_ms / 1000, until_s, look_s) - self.now_s, 0.001)
         return Updates(updates=tuple(run.updates[after:]))
 

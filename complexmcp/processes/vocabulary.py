@@ -45,7 +45,7 @@ _EVENTS: dict[Trigger, str] = {
     "cancel": "{} cancelled, {} annulled, {} rescinded, {} stopped",
     "none": "{} settled, {} handled, {} dealt with, {} in order, {} on file, {} noted",
 }
-_PHRASES = {
+_PHRASES: dict[str, list[str]] = {
     "task": _TASKS,
     "send": _split("Send {}, Request {}, Forward {}, Ask about {}"),
     "receive": _split("Receive {}, Await {}, Collect {}, Take in {}"),

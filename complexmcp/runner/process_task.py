@@ -273,7 +273,7 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
     return tuple(map(draw, range(count)))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _build(
     blueprint: Blueprint,
     seed: int,
