@@ -35,7 +35,8 @@ def write_briefing(data: ProcessData, form: Literal["procedure", "xml"]) -> str:
         parts.append(write_procedure(data))
     else:
         others = " Other people carry out the other pools." * (len(diagram.pools) > 1)
-        parts.append(f"Yours is the process with the id {data.pool}.{others}")
+        errors = "An error that nothing catches ends the case."
+        parts.append(f"Yours is the process with the id {data.pool}.{others} {errors}")
         parts.append(write_xml(diagram, with_layout=False).strip())
         tools = [f"{activity}: {tool}" for activity, tool in data.tools.items()]
         parts.append(_write_list("Each activity has its tool:", tools))
