@@ -19,9 +19,10 @@ _RULES = (
 )
 _BINDINGS = (
     "These activities use real systems. `=name` is a value from the case or from an earlier "
-    "reply. Leave other arguments out. Where a condition names such values, work out the decision "
-    "yourself. A refusal by the system counts as an error in the process. These tools' own replies "
-    f"hold no updates, so ask {WAIT_TOOL} for any other decision or event."
+    "reply. Leave other arguments out, except for an idempotency key. Where a condition names such "
+    "values, work out the decision yourself. A refusal by the system counts as an error in the "
+    f"process. These tools' own replies hold no updates, so ask {WAIT_TOOL} for any other decision "
+    "or event."
 )
 
 
