@@ -6,6 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from random import Random
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -28,6 +29,12 @@ class AgentUnderTest(ABC):
 
     def __init__(self, tool_registry: DynamicToolRegistry) -> None:
         self.tools = tool_registry
+
+    @cached_property
+    def memory(self) -> dict[str, Any]:
+        """The JSON data that the agent keeps through a campaign. Elsewhere it starts empty."""
+        kept: dict[str, Any] = getattr(self.tools, "_memory", {})
+        return kept
 
     @abstractmethod
     async def solve_task(self, task_description: str) -> TaskSolution:

@@ -261,6 +261,8 @@ class End:
     """With `score` and `reason`, what the task's own verifier found, if it has one."""
     score: float | None = None
     reason: str = ""
+    memory_json: str | None = None
+    """In a campaign, the memory that the agent takes into the next episode."""
 
 
 Event: TypeAlias = (

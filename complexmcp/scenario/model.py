@@ -22,6 +22,7 @@ from complexmcp.scenario.mcp_servers import REVEALED, McpServers, list_recorded
 from complexmcp.scenario.section import (
     Count,
     Duration,
+    Names,
     NotBoolean,
     OneOrMore,
     Seconds,
@@ -34,6 +35,9 @@ from complexmcp.scenario.section import (
 
 Globs = Annotated[tuple[str, ...], Field(min_length=1), OneOrMore]
 Milliseconds = Annotated[float, Field(ge=0, le=3_600_000), NotBoolean]
+
+QUIRKS = ("pause", "quota", "maintenance", "unreliable", "format", "preference")
+MAX_EPISODES = 1000
 
 _LABELS = {"name", "description", "catalogues", "log_dir"}
 """The keys that affect no result."""
@@ -224,6 +228,29 @@ class DistractorMix(Section):
         return self
 
 
+class Campaign(Section):
+    """A campaign is a series of different tasks in one company, whose hidden quirks stay fixed.
+
+    The seed draws the company, and `episode` says which of its tasks to set.
+    """
+
+    episode: Annotated[int, Field(ge=0, le=MAX_EPISODES - 1), NotBoolean] = 0
+    quirks: Names = QUIRKS
+    changes: Share = 0.3
+    """The chance that a quirk changes in mid-campaign."""
+    coincidences: Share = 0.25
+    """The chance that an episode has a one-off failure that looks like a quirk."""
+    records: Literal["reset", "carry"] = "reset"
+    memory_bytes: Annotated[Count, Field(le=10_000_000)] = 65_536
+
+    @model_validator(mode="after")
+    def _check_quirks(self) -> Self:
+        for name in self.quirks:
+            if name not in QUIRKS:
+                raise problem_at("quirks", unknown("quirk", name, QUIRKS))
+        return self
+
+
 def _parse_mix(given: object) -> object:
     """Take a kind's name to mean that kind alone."""
     if isinstance(given, str) and given not in DistractorMix.model_fields:
@@ -278,6 +305,7 @@ class Scenario(Section):
         Field(max_length=1000),
         OneOrMore,
     ] = ()
+    campaign: Campaign | None = None
     limits: Limits = Field(default_factory=Limits)
     hints: bool = True
     error_hints: bool = True

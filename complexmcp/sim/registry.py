@@ -49,6 +49,7 @@ class Registry(DynamicToolRegistry):
         self._tracker = UsageTracker(simulation)
         self._spawn = spawn
         self._random: Random | None = None
+        self._memory: dict[str, Any] = {}
 
     def list_tools(self) -> list[ToolSpec]:
         return self._fetch_specs(self._tools.all())

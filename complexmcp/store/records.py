@@ -29,6 +29,7 @@ from complexmcp.scoring.review import ScoringReference, count_by_skill
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.cases import JobData
 from complexmcp.tasks.expressions import dump_expressions, load_expressions
+from complexmcp.tasks.quirks import CampaignData
 from complexmcp.tasks.task import ContendedCounter, Edge, Script, Step, Task
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -55,6 +56,7 @@ _TASK_FIELDS: dict[str, Any] = {
     "scorer": str,
     "job": JobData | None,
     "process": ProcessData | None,
+    "campaign": CampaignData | None,
     "reference_run": tuple[Step, ...],
     "counters": tuple[ContendedCounter, ...],
 }

@@ -15,6 +15,7 @@ from complexmcp.core.values import Json, Leaf
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.cases import JobData
 from complexmcp.tasks.expressions import Expression
+from complexmcp.tasks.quirks import CampaignData
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -56,6 +57,7 @@ class Task:
     """The name of the `Scorer` that judges its episodes."""
     job: JobData | None = field(default=None, repr=False)
     process: ProcessData | None = field(default=None, repr=False)
+    campaign: CampaignData | None = field(default=None, repr=False)
     reference_run: tuple[Step, ...] = field(default=(), repr=False)
     """The calls of a reference policy, in a task that is judged by no steps."""
     counters: tuple[ContendedCounter, ...] = field(default=(), repr=False, compare=False)
