@@ -33,7 +33,7 @@ class CaseDrawing:
     @property
     def key(self) -> str:
         """Return what the marks mean."""
-        key = "A thick line is the case's path, and a number is the call that did an activity."
+        key = "A thick line is the case's path, up to any skipped activity. A number is a call."
         return key + " A dashed frame is a later deviation." * (len(self.deviations) > 1)
 
 

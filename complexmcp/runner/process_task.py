@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from complexmcp.baselines.oracle import Oracle
 from complexmcp.baselines.process_policy import follow_process
-from complexmcp.core.errors import ScenarioError, ToolError, errors_from
+from complexmcp.core.errors import InfraError, ScenarioError, ToolError, errors_from
 from complexmcp.core.trace import Call
 from complexmcp.core.user_code import find_error_line, format_with_location, load_module
 from complexmcp.core.values import Json, canonical
@@ -243,7 +243,12 @@ def _call_function(function: Callable[..., Any], binding: Binding, values: Json)
         signature.bind(**arguments)
     except (LookupError, TypeError) as lack:
         raise ToolError(_MISSING_VALUE, f"This activity lacks a value: {lack}.") from None
-    return to_jsonable_python(function(**deepcopy(arguments)))
+    try:
+        return to_jsonable_python(function(**deepcopy(arguments)))
+    except ToolError:
+        raise
+    except Exception as bug:
+        raise InfraError(f"a bound function failed: {format_with_location(bug)}") from bug
 
 
 def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
