@@ -38,6 +38,8 @@ FIRED_RULES = "fired rules"
 _CHECKSUM = "row checksum"
 CASES_BY_SKILL = "cases_by_skill"
 """The column of a job's row that gives, for each skill, its right cases and all its cases."""
+HITS_BY_QUIRK = "hits_by_quirk"
+"""The column of a campaign's row that gives each quirk's `since`, `at_stake` and `hits`."""
 
 _TASK_FIELDS: dict[str, Any] = {
     "name": str,
@@ -112,6 +114,7 @@ def pack_episode(episode: Episode, key: Key, varied: Mapping[str, Any]) -> Store
         "faults_met": " ".join(sorted({call.fault for call in episode.calls if call.fault})),
         "failure": episode.review.failure,
         **({CASES_BY_SKILL: _count_cases(episode)} if episode.task.job else {}),
+        **({HITS_BY_QUIRK: _count_hits(episode)} if episode.task.campaign else {}),
         **episode.metrics,
         **(asdict(episode.usage) if episode.usage else _NO_USAGE),
     }
@@ -151,6 +154,15 @@ def load_row(text: str) -> dict[str, Json]:
 def _count_cases(episode: Episode) -> dict[str, tuple[int, int]] | None:
     """Count a job's cases by skill. An episode that was not scored has no counts."""
     return None if episode.ended_by == "infra_error" else count_by_skill(episode.review.cases)
+
+
+def _count_hits(episode: Episode) -> dict[str, dict[str, int]]:
+    """Count the calls that ran into each of a campaign's quirks."""
+    hits = [call.fault for call in episode.calls if call.fault_hit]
+    return {
+        each.kind: {"since": each.since, "at_stake": each.at_stake, "hits": hits.count(each.fault)}
+        for each in (episode.task.campaign.quirks if episode.task.campaign else ())
+    }
 
 
 def read_level(tier: str) -> int:
