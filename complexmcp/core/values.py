@@ -73,12 +73,13 @@ def snapshot(value: object, max_chars: int) -> str:
         raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
     if len(text) > max_chars:
         raise ValueError(f"longer than {max_chars:,} characters")
-    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(json.loads(text)):
+    if text.count("[") + text.count("{") > MAX_DEPTH and is_too_deep(json.loads(text)):
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
     return text
 
 
-def _is_too_deep(value: Json) -> bool:
+def is_too_deep(value: Json) -> bool:
+    """Return whether plain JSON data is nested more than `MAX_DEPTH` deep."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         nested = [each for each in level if isinstance(each, dict | list)]

@@ -60,6 +60,8 @@ class Episode:
     _extra_metrics: Mapping[str, Metric] = field(default_factory=dict)
     _fired_rules: Sequence[int] | None = None
     """The places in `scenario.faults` of the rules that fired. An old store does not say."""
+    _starting_memory_json: str | None = None
+    """In a campaign, the memory that the agent was given."""
 
     @property
     def calls(self) -> list[Call]:
@@ -84,6 +86,12 @@ class Episode:
         """Return the agent's solution, or None if the episode ended without an answer."""
         end = self._end
         return TaskSolution(json.loads(end.answer_json), end.status) if end.status else None
+
+    @property
+    def memory(self) -> dict[str, Json] | None:
+        """Return the memory that the agent had at the end, or None outside a campaign."""
+        kept = self._end.memory_json
+        return None if kept is None else dict(json.loads(kept))
 
     @cached_property
     def review(self) -> Review:

@@ -29,8 +29,13 @@ def run_episode(
     tools: int | None,
     extra_metrics: Mapping[str, Metric],
     result: RunResult | None = None,
+    *,
+    memory_json: str | None = None,
 ) -> Episode:
-    """Run an agent on a seed. Given a `result`, as when it crashed its worker, only record that."""
+    """Run an agent on a seed. Given a `result`, as when it crashed its worker, only record that.
+
+    Given `memory_json`, the agent starts with that memory, and the episode keeps what it leaves.
+    """
     tools = compiled.scenario.tools if tools is None else tools
     compiled.check_needs()
     agent_spec.check_tools(compiled.scenario, tools)
@@ -54,12 +59,19 @@ def run_episode(
                 start_resources(compiled, source, task, live) as resources,
             ):
                 task = replace(task, description=live.description) if live else task
-                size, result = _run_agent(compiled, agent_spec, seed, tools, resources, task)
+                size, result = _run_agent(
+                    compiled, agent_spec, seed, tools, resources, task, memory_json
+                )
                 result = _verify(result, source, resources, live)
         except InfraError as failure:
             result = _leave_unscored(result, f"{type(failure).__name__}: {failure}\n")
     if bug := compiled.reference(seed).find_fault_bug():
         result = _leave_unscored(result, bug)
+    if memory_json is not None and (
+        result.end.memory_json is None or result.end.ended_by == "infra_error"
+    ):
+        end = replace(result.end, memory_json=memory_json)
+        result = replace(result, events=[*result.events[:-1], end])
     return Episode(
         scenario=compiled.scenario,
         fingerprint=compiled.fingerprint,
@@ -75,6 +87,7 @@ def run_episode(
         _reference=compiled.reference(seed),
         _extra_metrics=extra_metrics,
         _fired_rules=result.fired_rules,
+        _starting_memory_json=memory_json,
     )
 
 
@@ -85,6 +98,7 @@ def _run_agent(
     tools: int | None,
     resources: ExternalResources,
     task: Task,
+    memory_json: str | None,
 ) -> tuple[int, RunResult]:
     """Run the agent among these resources. Return how many tools it began with, and the result."""
     try:
@@ -99,6 +113,7 @@ def _run_agent(
         config.scenario.limits.wall_s,
         description=resources.describe(task),
         attach=partial(resources.attach, mounted),
+        memory_json=memory_json,
     ).run()
     result.events[:0] = resources.listings
     if resources.listings:

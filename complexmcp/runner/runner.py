@@ -1,11 +1,13 @@
 """The runner drives one agent in one simulation, and ends the episode whatever the agent does."""
 
 import asyncio
+import inspect
+import json
 import reprlib
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -16,6 +18,7 @@ from complexmcp.core.agent import TaskSolution, Usage
 from complexmcp.core.errors import EndEpisode, FatalConfigError, InfraError
 from complexmcp.core.trace import Call, End, EndedBy, Event, Status
 from complexmcp.core.values import snapshot
+from complexmcp.runner.memory import dump_memory
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.clock import VirtualLoop
 from complexmcp.sim.fault import FaultBug
@@ -101,6 +104,7 @@ class EpisodeRunner:
     """The runner runs an agent on a virtual event loop, on a thread that a watchdog can abandon.
 
     `factory` makes the agent from a registry. `attach` may add backends before the agent starts.
+    In a campaign, `memory_json` is the memory that the agent starts with.
     """
 
     def __init__(
@@ -111,6 +115,7 @@ class EpisodeRunner:
         *,
         description: str | None = None,
         attach: Callable[[Simulation, VirtualLoop], None] = lambda *_: None,
+        memory_json: str | None = None,
     ) -> None:
         self._config = config
         self._factory = factory
@@ -126,6 +131,10 @@ class EpisodeRunner:
         self._dispatcher = simulation.dispatcher
         self._registry = Registry(simulation, self._spawn)
         self._tracker = usage_tracker_of(self._registry)
+        self._memory_json = memory_json
+        self._agent_attributes: dict[str, Any] = {}
+        if memory_json is not None:
+            self._registry._memory = json.loads(memory_json)
         # These two are lists because the watchdog's thread may add to them too. The first counts.
         self._endings: list[_Ending] = []
         self._results: list[RunResult] = []
@@ -179,6 +188,8 @@ class EpisodeRunner:
             agent = factory(self._registry)
         if not callable(getattr(agent, "solve_task", None)):
             raise FatalConfigError(f"agent: {type(agent).__name__} has no solve_task method")
+        if self._memory_json is not None:
+            self._give_memory(agent)
         pending = agent.solve_task(self._description)
         if not isinstance(pending, Awaitable):
             name = type(agent).__name__
@@ -193,6 +204,16 @@ class EpisodeRunner:
         except ValueError as problem:
             raise ValueError(f"the answer is {problem}") from None
         self._finish(_Ending("answer", None, solution.status, answer_json))
+
+    def _give_memory(self, agent: object) -> None:
+        """Set `agent.memory`, even if the agent wraps its registry or its class has a default."""
+        if inspect.isdatadescriptor(getattr(type(agent), "memory", None)):
+            raise FatalConfigError(
+                f"agent: {type(agent).__name__} has a property of its own called memory, which "
+                "hides the memory that a campaign keeps; rename it"
+            )
+        self._agent_attributes = getattr(agent, "__dict__", {})
+        self._agent_attributes.setdefault("memory", self._registry._memory)
 
     def _spawn(self, start: Callable[[], Awaitable[None]]) -> None:
         """Run the agent's code as a task, whose errors end the episode."""
@@ -244,7 +265,20 @@ class EpisodeRunner:
         error = "".join(traceback.format_exception(ending.error)) if ending.error else None
         fired_rules = sorted(self._simulation.injector.fired_rules)
         usage, has_bug = self._tracker.usage, isinstance(ending.error, FaultBug)
+        if self._memory_json is not None:
+            end, error = self._keep_memory(end, error)
         self._results.append(RunResult([*events, end], usage, error, fired_rules, has_bug))
+
+    def _keep_memory(self, end: End, error: str | None) -> tuple[End, str | None]:
+        """Put the agent's memory in the ending. One that cannot be kept voids its answer."""
+        memory = self._agent_attributes.get("memory", self._registry._memory)
+        try:
+            return replace(end, memory_json=dump_memory(memory, self._config.scenario)), error
+        except ValueError as problem:
+            if end.ended_by == "answer":
+                end = End(end.at_s, end.order, "agent_error")
+            error = f"{error or ''}ValueError: {problem}; the earlier memory is kept\n"
+            return replace(end, memory_json=self._memory_json), error
 
 
 def _find_cause(error: BaseException) -> BaseException:

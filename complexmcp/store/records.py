@@ -214,12 +214,14 @@ def _dump_script(script: Script) -> Json:
 def pack_trace(episode: Episode) -> bytes:
     events = events_json(episode.events)
     episode.digest = digest(episode.events, events)
-    rest = {
+    rest: dict[str, Json] = {
         "error": episode.error,
         "usage": episode.usage and asdict(episode.usage),
         "arguments": episode._arguments,
         "metrics": list(episode.metrics),
     }
+    if episode._starting_memory_json is not None:
+        rest["starting_memory"] = episode._starting_memory_json
     return zlib.compress(f'{canonical(rest)[:-1]},"events":{events}}}'.encode(), 1)
 
 
@@ -265,6 +267,7 @@ def unpack(
         usage=trace["usage"] and Usage(**trace["usage"]),
         _arguments=tuple(trace["arguments"]),
         _fired_rules=row.get(FIRED_RULES),
+        _starting_memory_json=trace.get("starting_memory"),
         _reference=_StoredReference(feasibility, task["critical_path_s"], scenario.weights, sizes),
     )
     episode.metrics = Metrics({name: row[name] for name in trace["metrics"]})
