@@ -89,7 +89,7 @@ def check_tool_counts(grid: Grid) -> None:
             f"{_count_needed(compiled, seed)}, for task {compiled.task(seed).name} on seed {seed}"
         )
     for compiled, counts in checked:
-        for seed in {seed % len(compiled.sources): seed for seed in grid.seeds}.values():
+        for seed in {compiled.turn(seed): seed for seed in grid.seeds}.values():
             compiled.config(seed, max(counts))  # This refuses too many.
 
 
@@ -102,7 +102,7 @@ def _fits(compiled: CompiledScenario, seeds: Iterable[int], count: int) -> bool:
     sizes: dict[int, set[int]] = defaultdict(set)
     made = Counter[int]()
     for seed in seeds:
-        source = seed % len(compiled.sources)
+        source = compiled.turn(seed)
         if made[source] < _SAMPLED_TASKS or 2 * max(sizes[source]) > count:
             made[source] += 1
             sizes[source].add(_count_needed(compiled, seed))

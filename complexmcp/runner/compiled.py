@@ -11,6 +11,7 @@ from complexmcp.backends.saved_tools import SavedTools
 from complexmcp.core.errors import FatalConfigError, ScenarioError, errors_from
 from complexmcp.runner.on_systems import allow_for_register, set_on_systems
 from complexmcp.runner.reference import SeedReference
+from complexmcp.runner.series import check_series, find_series
 from complexmcp.runner.source import SourceContext, TaskSource
 from complexmcp.scenario.mcp_servers import list_recorded
 from complexmcp.scenario.model import Rule, Scenario, fingerprint_of
@@ -23,8 +24,8 @@ from complexmcp.tasks.catalogue import (
     Catalogue,
     load_extended,
     load_installed,
-    seeded_world,
 )
+from complexmcp.tasks.quirks import CampaignData
 from complexmcp.tasks.task import Task
 from complexmcp.world.systems import split_into_systems
 from complexmcp.world.tables import load_pools
@@ -58,10 +59,13 @@ class CompiledScenario:
         self.origin = origin
         self.arguments = arguments
         self.allow_foreign_code = allow_foreign_code
+        self._episode = scenario.campaign.episode if scenario.campaign else 0
         self._context = SourceContext(scenario, catalogue, allow_foreign_code)
         with errors_from(origin):
             self.task_cycle = task_cycle or tuple(self._open_sources())
             self.sources = [source for _, source in self.task_cycle]
+            if scenario.campaign:
+                check_series(scenario.campaign, self.task_cycle)
             self.has_custom_tasks = any(each.is_custom for each in self.sources)
             self.has_mcp_servers = self.has_custom_tasks or any(
                 [scenario.mcp_servers, *(s.mcp_servers for s in self.sources)]
@@ -132,8 +136,18 @@ class CompiledScenario:
                 + (more if others else "")
             )
 
+    def turn(self, seed: int) -> int:
+        """Return the place in `sources` of the one that makes this seed's task."""
+        return (seed + self._episode) % len(self.sources)
+
     def source(self, seed: int) -> TaskSource[Any]:
-        return self.sources[seed % len(self.sources)]
+        return self.sources[self.turn(seed)]
+
+    def plain_task(self, seed: int, episode: int) -> Task:
+        """Return the task of any episode of a seed's campaign, with no quirks, systems or cuts."""
+        seeded, task = find_series(seed, self.sources, self._context)[episode]
+        source = self.sources[(seed + episode) % len(self.sources)]
+        return task or source.make_task(seed, replace(self._context, seeded=seeded))
 
     def task(self, seed: int) -> Task:
         return self._task_and_toolbox(seed)[0]
@@ -153,7 +167,7 @@ class CompiledScenario:
         needed = [plain.selection.toolbox.tools[name].plain_name for name in simulated]
         with errors_from(self.origin):
             joined = self.catalogue.toolbox.with_external(external, needed)
-            own = self.source(seed).make_tools(seed, self._context)
+            own = self.source(seed).make_tools(seed, self._context_for(seed))
             toolbox = self._widen(joined, seed, needed).with_own(own)
             selection = self._select(toolbox, [*simulated, *external], tools, seed)
             # A rule may name the functions of another task.
@@ -175,22 +189,39 @@ class CompiledScenario:
         # Systems have the same names on every seed, so their rules need binding only once.
         is_shared = not (scenario.twin_labels or self.source(seed).has_own_tools)
         rules = self._rules_for(self._toolbox if is_shared else selection.toolbox)
-        seeded = seeded_world(seed, scenario.locale, scenario.long_new_ids)
+        context = self._context_for(seed)
+        seeded = context.initial_state(seed)
         config = EpisodeConfig(scenario, rules, seeded, task, selection, self.catalogue.tables)
-        return self.source(seed).configure(config, self._context)
+        return self.source(seed).configure(config, context)
+
+    def _context_for(self, seed: int) -> SourceContext:
+        if not self.scenario.campaign:
+            return self._context
+        seeded, _ = find_series(seed, self.sources, self._context)[self._episode]
+        return replace(self._context, seeded=seeded)
+
+    def _make_task(self, seed: int) -> Task:
+        source = self.source(seed)
+        if not self.scenario.campaign:
+            return source.make_task(seed, self._context)
+        if source.whole is source:
+            task = self.plain_task(seed, self._episode)
+        else:
+            task = source.make_task(seed, self._context_for(seed))
+        return replace(task, campaign=CampaignData(self._episode))
 
     def _task_and_toolbox(self, seed: int) -> tuple[Task, Toolbox]:
         if self.scenario.twin_labels:
-            source, context = self.source(seed), self._context
+            source, context = self.source(seed), self._context_for(seed)
             toolbox = self._toolbox.with_own(source.make_tools(seed, context))
-            return source.make_task(seed, context), toolbox
+            return self._make_task(seed), toolbox
         return self._on_systems(seed)
 
     def _set_on_systems(self, seed: int) -> tuple[Task, Toolbox]:
         source = self.source(seed)
-        plain = source.make_task(seed, self._context)
+        plain = self._make_task(seed)
         toolbox = split_into_systems(self.catalogue.toolbox, seed, plain.simulated_tools)
-        toolbox = toolbox.with_own(source.make_tools(seed, self._context))
+        toolbox = toolbox.with_own(source.make_tools(seed, self._context_for(seed)))
         task = set_on_systems(plain, toolbox)
         if task.job or task.process:
             task = allow_for_register(self._configure(task, toolbox, seed, None))

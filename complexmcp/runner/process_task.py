@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from complexmcp.baselines.oracle import Oracle
 from complexmcp.baselines.process_policy import follow_process
 from complexmcp.core.errors import InfraError, ScenarioError, ToolError, errors_from
+from complexmcp.core.rng import Rng
 from complexmcp.core.trace import Call
 from complexmcp.core.user_code import find_error_line, format_with_location, load_module
 from complexmcp.core.values import Json, canonical
@@ -38,9 +39,9 @@ from complexmcp.scenario.section import unknown
 from complexmcp.sim.call import PendingCall
 from complexmcp.sim.simulation import EpisodeConfig, Simulation
 from complexmcp.sim.tool_list import ToolSelection
-from complexmcp.tasks.catalogue import seeded_world
 from complexmcp.tasks.task import Task
 from complexmcp.world.state import World
+from complexmcp.world.tables import InitialState
 from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import SimTool
 
@@ -118,8 +119,8 @@ class Blueprint:
 
     def build(self, seed: int, context: SourceContext) -> ProcessTask:
         scenario = context.scenario
-        timing = scenario.locale, scenario.long_new_ids, scenario.latency, scenario.think_s
-        return _build(self, seed, context.catalogue.toolbox, *timing)
+        timing = scenario.latency, scenario.think_s
+        return _build(self, context.initial_state(seed), context.catalogue.toolbox, *timing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,8 +254,8 @@ def _call_function(function: Callable[..., Any], binding: Binding, values: Json)
 
 def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
     """Return the cases. Each is drawn again until the agent has something to do in it."""
-    seed, count = world.seeded.seed, blueprint.case_count
-    rng = world.seeded.rng("process cases")
+    seed, count = world.seeded.episode_seed, blueprint.case_count
+    rng = Rng(seed, "process cases")
     given: list[Json] = [{}] * count
     if blueprint.case_data:
         try:
@@ -281,15 +282,13 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
 @lru_cache(maxsize=64)
 def _build(
     blueprint: Blueprint,
-    seed: int,
+    seeded: InitialState,
     toolbox: Toolbox,
-    locale: str,
-    long_new_ids: bool,
     latency: Latency,
     think_s: float,
 ) -> ProcessTask:
     """Return the task, with limits that follow from the oracle's run without faults."""
-    name, setup = blueprint.name, World(seeded_world(seed, locale, long_new_ids))
+    name, setup, seed, locale = blueprint.name, World(seeded), seeded.seed, seeded.locale
     with errors_from(f"process {name}, seed {seed}"):
         cases = _draw_cases(blueprint, setup)
         data = replace(blueprint.data, cases=cases, max_calls=_UNBOUNDED, time_s=_UNBOUNDED_S)

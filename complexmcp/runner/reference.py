@@ -84,7 +84,7 @@ class SeedReference:
 
         def count_ticks(tool: str, nth: int) -> int:
             name = tools[tool].plain_name if tool in tools else tool
-            return round(latency_s(latency, config.seed, name, nth) * TICKS_PER_S)
+            return round(latency_s(latency, config.seeded.episode_seed, name, nth) * TICKS_PER_S)
 
         first = count_ticks(REGISTER_TOOL, 1) if REGISTER_TOOL in task.tools else 0
         ends: dict[str, int] = {}

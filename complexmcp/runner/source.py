@@ -17,8 +17,9 @@ from complexmcp.core.values import Json
 from complexmcp.scenario.mcp_servers import DesktopConfig, InlineServers
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.simulation import EpisodeConfig
-from complexmcp.tasks.catalogue import Catalogue
+from complexmcp.tasks.catalogue import Catalogue, seeded_world
 from complexmcp.tasks.task import Task
+from complexmcp.world.tables import InitialState
 from complexmcp.world.tools import SimTool
 
 E = TypeVar("E")
@@ -31,6 +32,11 @@ class SourceContext:
     scenario: Scenario
     catalogue: Catalogue
     allow_foreign_code: bool
+    seeded: InitialState | None = None
+    """In a campaign, the initial state of the one episode that this context is for."""
+
+    def initial_state(self, seed: int) -> InitialState:
+        return self.seeded or seeded_world(seed, self.scenario.locale, self.scenario.long_new_ids)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +94,10 @@ class TaskSource(ABC, Generic[E]):
     """True if its tasks get their description, tools and verifier only from `start`."""
     has_own_tools: ClassVar[bool] = False
     """True if `make_tools` gives any."""
+    is_fixed: ClassVar[bool] = False
+    """True if every seed gets the same request."""
+    is_from_catalogue: ClassVar[bool] = False
+    """True if its tasks are cheap to draw from any records, as a campaign's series needs."""
 
     entry: E
 
@@ -130,6 +140,11 @@ class TaskSource(ABC, Generic[E]):
     def narrow(self, written: Json) -> Json:
         """Return its entry, given as plain data, changed so as to open no other source."""
         return written
+
+    @property
+    def whole(self) -> Self:
+        """Return the source as it was before `keep_items`."""
+        return self
 
     def list_items(self, task: Task) -> list[int]:
         """Return the numbers of the task's items, if shrinking may drop some of them."""

@@ -27,7 +27,7 @@ class Environment:
     def __init__(
         self, world: World, tables: Mapping[str, Table[Any]], clock: Clock, trace: Trace, stop: Stop
     ) -> None:
-        self.seed = world.seeded.seed
+        self.seed = world.seeded.episode_seed
         self.world = world
         self.tables = tables
         """The catalogue's tables, by the names that tasks and traces give them."""

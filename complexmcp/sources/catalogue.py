@@ -20,6 +20,7 @@ class RecipeSource(TaskSource[str]):
     """This source runs the recipe that an entry names."""
 
     entry_type = str
+    is_from_catalogue = True
 
     @classmethod
     def open(cls, entry: str, context: SourceContext) -> Sequence[Self]:
@@ -34,8 +35,10 @@ class RecipeSource(TaskSource[str]):
         return self.entry
 
     def make_task(self, seed: int, context: SourceContext) -> Task:
-        scenario = context.scenario
-        return context.catalogue.task(self.entry, seed, scenario.locale, scenario.long_new_ids)
+        scenario, catalogue = context.scenario, context.catalogue
+        if context.seeded:
+            return catalogue.recipes[self.entry].make(context.seeded, catalogue.toolbox)
+        return catalogue.task(self.entry, seed, scenario.locale, scenario.long_new_ids)
 
 
 class Size(Section):
@@ -62,6 +65,7 @@ class GeneratedSource(TaskSource[Generated]):
     """This source generates a task from the catalogue's grammar."""
 
     entry_type = Generated
+    is_from_catalogue = True
 
     @classmethod
     def open(cls, entry: Generated, context: SourceContext) -> Sequence[Self]:
@@ -73,9 +77,20 @@ class GeneratedSource(TaskSource[Generated]):
     def make_task(self, seed: int, context: SourceContext) -> Task:
         size, scenario = self.entry.generate, context.scenario
         servers = _match_servers(size.servers or (), context)
-        world = seed, scenario.locale, scenario.long_new_ids
-        task = context.catalogue.generate(size.steps, size.width, *world, servers, size.keep or ())
+        catalogue, keep = context.catalogue, size.keep or ()
+        if seeded := context.seeded:
+            task = catalogue.generator_for(servers).make(seeded, size.steps, size.width, keep)
+        else:
+            world = seed, scenario.locale, scenario.long_new_ids
+            task = catalogue.generate(size.steps, size.width, *world, servers, keep)
         return replace(task, name=f"{task.name}-{'+'.join(size.servers)}") if size.servers else task
+
+    @property
+    def whole(self) -> Self:
+        if not self.entry.generate.keep:
+            return self
+        size = self.entry.generate.model_copy(update={"keep": None})
+        return type(self)(Generated(generate=size))
 
     def list_items(self, task: Task) -> list[int]:
         numbered = re.findall(r"^(\d+)\. ", task.description, re.MULTILINE)

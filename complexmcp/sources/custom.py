@@ -34,6 +34,7 @@ from complexmcp.runner.user_thread import HeldOpen, UserThread
 from complexmcp.scenario.model import Scenario, TaskEntry
 from complexmcp.scenario.section import problem_at
 from complexmcp.tasks.task import Task
+from complexmcp.world.tables import derive_seed
 
 _NO_FILE = "YOUR_FILE.py"
 _MAX_REASON_CHARS = 2000
@@ -167,6 +168,8 @@ class CustomSource(TaskSource[Python]):
 
     @contextmanager
     def start(self, seed: int, scenario: Scenario) -> Iterator[LiveTask]:
+        if scenario.campaign:
+            seed = derive_seed(seed, scenario.campaign.episode)
         with UserThread.borrow(scenario.limits.wall_s) as thread, ExitStack() as stack:
             try:
                 task = self._set_up(seed, thread, stack)

@@ -23,6 +23,7 @@ class ImportedSource(TaskSource[Imported]):
 
     entry_type = Imported
     is_foreign = True
+    is_fixed = True
 
     imported: Import
 

@@ -27,6 +27,7 @@ from complexmcp.tasks.cases import MOST_USED, JobData
 from complexmcp.tasks.catalogue import seeded_world
 from complexmcp.tasks.jobs import NEEDLESS_ANSWER, Job, JobBuilder, ScheduledAction, time_of_day
 from complexmcp.tasks.task import Task
+from complexmcp.world.tables import InitialState
 from complexmcp.world.toolbox import Toolbox
 
 MAX_LEVEL = 1000
@@ -66,9 +67,11 @@ class JobSource(TaskSource[JobEntry]):
 
     def _build(self, seed: int, context: SourceContext) -> tuple["_Situation", Task]:
         scenario, catalogue = context.scenario, context.catalogue
-        timing = scenario.locale, scenario.latency, scenario.think_s
+        seeded = context.seeded or seeded_world(seed, scenario.locale)
         job = catalogue.jobs[self.entry.job]
-        return _build(job, self.entry.level, seed, catalogue.toolbox, *timing)
+        return _build(
+            job, self.entry.level, seeded, catalogue.toolbox, scenario.latency, scenario.think_s
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,10 +126,10 @@ def count_allowed_calls(needed: int, level: int) -> int:
 
 @lru_cache(maxsize=64)
 def _build(
-    job: Job, level: int, seed: int, toolbox: Toolbox, locale: str, latency: Latency, think_s: float
+    job: Job, level: int, seeded: InitialState, toolbox: Toolbox, latency: Latency, think_s: float
 ) -> tuple[_Situation, Task]:
+    seed, locale = seeded.seed, seeded.locale
     where = f"job {job.name}, level {level}, seed {seed}"
-    seeded = seeded_world(seed, locale)
     builder = JobBuilder(job.name, seeded, level, latency.max_ms / 1000 + think_s)
     try:
         request = job.build(builder)

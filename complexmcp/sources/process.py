@@ -197,7 +197,8 @@ class ProcessSource(TaskSource[ProcessEntry]):
         return written | {"cases": len(items)}
 
     def _build(self, seed: int, context: SourceContext) -> ProcessTask:
-        blueprint = self.blueprint or _generate(self.entry, seed, context.catalogue.toolbox)
+        drawn = context.initial_state(seed).episode_seed
+        blueprint = self.blueprint or _generate(self.entry, drawn, context.catalogue.toolbox)
         return blueprint.build(seed, context)
 
 

@@ -37,7 +37,6 @@ from complexmcp.sources.task_code import (
     run_setup,
 )
 from complexmcp.tasks.answers import AnswerField, Kind
-from complexmcp.tasks.catalogue import seeded_world
 from complexmcp.tasks.expressions import lift, require_values
 from complexmcp.tasks.recipe import find_required
 from complexmcp.tasks.task import Edge, Passed, Script, Step, Task
@@ -162,6 +161,7 @@ class WrittenSource(TaskSource[Written]):
     """This source makes a `Task` of a written entry, and gives it its servers and workspace."""
 
     entry_type = Written
+    is_fixed = True
 
     code_hash: str = ""
 
@@ -184,7 +184,7 @@ class WrittenSource(TaskSource[Written]):
         return ()
 
     def make_task(self, seed: int, context: SourceContext) -> Task:
-        seeded = seeded_world(seed, context.scenario.locale, context.scenario.long_new_ids)
+        seeded = context.initial_state(seed)
         return _make_task(self.entry, seeded, context.catalogue.toolbox, self._real_tools(context))
 
     @property

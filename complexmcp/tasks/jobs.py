@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from complexmcp.core.rng import Rng
 from complexmcp.core.values import Json
 from complexmcp.tasks.cases import Case, Expectation
 from complexmcp.world.records import Record, id_field
@@ -77,7 +78,7 @@ class JobBuilder:
 
     def __init__(self, name: str, seeded: InitialState, level: int, call_s: float) -> None:
         self.level = level
-        self.rng = seeded.rng("job", name, level)
+        self.rng = Rng(seeded.episode_seed, "job", name, level)
         self.world = World(seeded)
         """The company as the episode will find it, with whatever is written here."""
         self.call_s = call_s

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from pydantic_core import from_json, to_jsonable_python
 
 from complexmcp.core.errors import ScenarioError, ToolError, renamed
+from complexmcp.core.rng import Rng
 from complexmcp.core.trace import Change
 from complexmcp.core.user_code import format_with_location
 from complexmcp.core.values import Json, Leaf, canonical, find_ids, leaves
@@ -23,7 +24,7 @@ from complexmcp.scenario.section import unknown
 from complexmcp.tasks.answers import KINDS, AnswerField, Kind
 from complexmcp.tasks.expressions import Expression, Ref, StepReply, lift
 from complexmcp.tasks.task import ContendedCounter, Edge, Passed, Script, Step, Task
-from complexmcp.world.records import Record
+from complexmcp.world.records import Record, id_of
 from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState, Table
 from complexmcp.world.toolbox import Toolbox
@@ -72,7 +73,7 @@ class Plan:
 
     def __init__(self, name: str, seeded: InitialState, toolbox: Toolbox) -> None:
         self.world = World(seeded)
-        self.rng = seeded.rng("recipe", name)
+        self.rng = Rng(seeded.episode_seed, "recipe", name)
         self._name = name
         self._toolbox = toolbox
         self._calls: list[Recording] = []
@@ -92,10 +93,14 @@ class Plan:
         return self.world.seeded.today
 
     def pick(self, source: Table[R], where: Callable[[R], object] = bool) -> R:
-        """Draw a seeded record for which `where` holds."""
+        """Draw a seeded record for which `where` holds, as it stands when the episode starts."""
+        carried = self.world.seeded.carried.get(source, {})
         rows, start = self.world.seeded[source], self.rng.below(source.size)
         for offset in range(source.size):
-            if (row := rows.at((start + offset) % source.size)) and where(row):
+            row = rows.at((start + offset) % source.size)
+            if row and carried:
+                row = carried.get(id_of(row), row)
+            if row and where(row):
                 return row
         raise LookupError(f"no row of {source.name} will do")
 

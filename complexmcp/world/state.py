@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -39,7 +40,8 @@ class World:
     def __getitem__(self, source: Table[R]) -> Rows[R]:
         if source not in self._overlays:
             name = f"{self.seeded.dataset}:{source.name}" if self.seeded.dataset else source.name
-            self._overlays[source] = _Overlay(source, name, {}, {})
+            carried = dict(self.seeded.carried.get(source, ()))
+            self._overlays[source] = _Overlay(source, name, carried, {})
         return Rows(self._overlays[source], self)
 
     def for_dataset(self, dataset: str, *, is_copy: bool = False) -> World:
@@ -73,6 +75,13 @@ class World:
             if self._overlays.get(write.rows.table) is write.rows:
                 write.undo_in(other[write.rows.table].written)
         return other
+
+    def to_initial_state(self) -> InitialState:
+        """Return an initial state from which every world starts with this one's records."""
+        state = copy(self.seeded)
+        written = {each.rows.table: each.rows.written for each in self.journal}
+        state.carried = {**state.carried, **written}
+        return state
 
     def changes_since(self, mark: int) -> tuple[Change, ...]:
         """Return the writes made since the journal was `mark` long, as grading sees them."""
@@ -143,7 +152,7 @@ class Rows(Generic[R]):
         while keys and keys[-1] not in self.written:
             keys.pop()  # That one was undone.
         while not keys or keys[-1] in self.written:
-            fraction = draw(self._world.seeded.seed, self.table.name, identity, len(keys))
+            fraction = draw(self._world.seeded.episode_seed, self.table.name, identity, len(keys))
             keys.append(self._seeded.make_new_id(fraction))
         key = keys[-1]
         record = build(key)

@@ -6,7 +6,8 @@ import difflib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache, lru_cache
@@ -79,6 +80,10 @@ class InitialState:
         self, seed: int, locale: str = DEFAULT_LOCALE, dataset: str = "", long_new_ids: bool = True
     ) -> None:
         self.seed = seed
+        self.episode_seed = seed
+        """What the task, the latencies and the faults are drawn from. It varies in a campaign."""
+        self.carried: Mapping[Table[Any], Mapping[str, Any]] = {}
+        """What a campaign's earlier episodes wrote, by table and id. A `World` starts with it."""
         self.locale = locale
         self.dataset = dataset
         self.long_new_ids = long_new_ids
@@ -111,12 +116,23 @@ class InitialState:
             )
         return self._datasets[dataset]
 
+    def for_episode(self, episode: int, attempt: int = 0) -> InitialState:
+        """Return the same records for a campaign's episode, which has draws of its own."""
+        other = copy(self)
+        other.episode_seed = derive_seed(self.seed, episode, attempt)
+        return other
+
     def once(self, derive: Callable[[InitialState], T]) -> T:
         """Return `derive(self)`, computed once for this seed. Never change the result."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         result: T = self._derived[derive]
         return result
+
+
+def derive_seed(seed: int, episode: int, attempt: int = 0) -> int:
+    """Return the seed of a campaign's episode. It has 32 bits, which any library accepts."""
+    return Rng(seed, "episode", episode, attempt).below(1 << 32)
 
 
 class Row(Rng):
