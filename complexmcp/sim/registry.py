@@ -46,6 +46,7 @@ class Registry(DynamicToolRegistry):
         self._clock = simulation.env.clock
         self._trace = simulation.env.trace
         self._seed = simulation.env.seed
+        self._campaign = simulation.config.scenario.campaign
         self._tracker = UsageTracker(simulation)
         self._spawn = spawn
         self._random: Random | None = None
@@ -139,6 +140,18 @@ def search_with(
     return specs
 
 
+def name_matches(tools: DynamicToolRegistry, query: str, k: int) -> list[str]:
+    """Return the names of the best `k` listed tools. No spec is fetched, so nothing is traced."""
+    listed = tools._tools.all() if isinstance(tools, Registry) else []
+    return [tool.name for tool in best_matches(listed, query, k)]
+
+
+def memory_limit_of(tools: DynamicToolRegistry) -> int | None:
+    """Return how many bytes of memory the agent may keep, or None outside a campaign."""
+    campaign = tools._campaign if isinstance(tools, Registry) else None
+    return campaign.memory_bytes if campaign else None
+
+
 async def _notify(callback: Callable[[ToolListChange], object], change: ToolListChange) -> None:
     if inspect.isawaitable(result := callback(change)):
         await result
@@ -156,15 +169,11 @@ class UsageTracker:
         self._dispatcher = simulation.dispatcher
         self._spent: Usage | None = None
         self._turns: list[Turn] | None = None
+        self._memory_turns: list[Turn] = []
 
     def add(self, input_tokens: int, output_tokens: int, cost_usd: float | None) -> None:
         """Add to what has been spent, and raise `EndEpisode` if that goes past a limit."""
-        spent = self._spent or Usage()
-        self._spent = Usage(
-            spent.input_tokens + input_tokens,
-            spent.output_tokens + output_tokens,
-            spent.cost_usd if cost_usd is None else (spent.cost_usd or 0) + cost_usd,
-        )
+        self._spent = _add_usage(self._spent or Usage(), input_tokens, output_tokens, cost_usd)
         if self.over_budget:
             raise EndEpisode("budget_limit")
 
@@ -189,6 +198,13 @@ class UsageTracker:
         self.add(turn.input_tokens, turn.output_tokens, turn.cost_usd)
         await asyncio.sleep(self._think_s)
 
+    def add_memory_turn(self, turn: Turn) -> None:
+        """Record a turn that updates memory. It is usage, but takes no time and meets no limit."""
+        if not self._dispatcher.closed:
+            turn = replace(turn, at_s=self._clock.now_s, order=self._trace.next_order())
+            self._trace.events.append(turn)
+            self._memory_turns.append(turn)
+
     @property
     def over_budget(self) -> bool:
         if not (spent := self._spent):
@@ -204,7 +220,9 @@ class UsageTracker:
         spent, turns = self._spent, self._turns
         if turns is None:
             return spent
-        spent = spent or Usage()
+        spent, turns = spent or Usage(), [*turns, *self._memory_turns]
+        for turn in self._memory_turns:
+            spent = _add_usage(spent, turn.input_tokens, turn.output_tokens, turn.cost_usd)
         latencies = [turn.first_token_s for turn in turns if turn.first_token_s is not None]
         overhead = [each for turn in turns for each in turn.messages if each.overhead]
         return replace(
@@ -215,6 +233,11 @@ class UsageTracker:
             overhead_messages=len(overhead),
             overhead_bytes=sum(each.size_bytes for each in overhead),
         )
+
+
+def _add_usage(spent: Usage, inputs: int, outputs: int, cost_usd: float | None) -> Usage:
+    total_usd = spent.cost_usd if cost_usd is None else (spent.cost_usd or 0) + cost_usd
+    return Usage(spent.input_tokens + inputs, spent.output_tokens + outputs, total_usd)
 
 
 def _is_unpriced(turn: Turn) -> bool:

@@ -32,9 +32,10 @@ with needs_extra("llm"):
 
 def build_conversation(episode: Episode) -> list[Message]:
     """Return a lone model's own messages, or else ones in which a model makes the same calls."""
-    if len({turn.speaker for turn in episode.turns}) != 1 or episode.turns[0].speaker != "agent":
+    turns = [turn for turn in episode.turns if turn.speaker != "memory"]
+    if {turn.speaker for turn in turns} != {"agent"}:
         return list(_reconstruct(episode))
-    first, *rest = episode.messages
+    first, *rest = (message for turn in turns for message in turn.messages)
     messages = [first, *(each for each in rest if each.role != "system")]
     return list(_format_as_react(messages)) if is_react(messages) else messages
 
