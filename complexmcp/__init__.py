@@ -1,6 +1,7 @@
 """A wind tunnel for tool-using agents."""
 
 from complexmcp import faults, metrics, scorers, sources  # noqa: F401 (these register themselves)
+from complexmcp.api.campaigns import campaign
 from complexmcp.api.debugging import regrade, replay, shrink
 from complexmcp.api.rating import Rating, rate
 from complexmcp.api.results import Results, load
@@ -50,6 +51,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "arun",
+    "campaign",
     "load",
     "make_task",
     "pass_hat_k",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import complexmcp as cm
 from complexmcp.api.resolve import resolve_scenario, with_changes
-from complexmcp.cli.sweep import _seeds
+from complexmcp.cli.sweep import parse_seeds
 from complexmcp.core.values import canonical
 from complexmcp.llm import factory
 from complexmcp.llm.call_formats import parse_react
@@ -90,7 +90,7 @@ def test_any_set_option_is_applied_or_refused(key, value):
 @given(fragments(*"0179,-", "train:", "9" * 18, "9" * 5000))
 def test_any_seeds_option_is_a_bounded_list_or_refused(text):
     with suppress(cm.ScenarioError):
-        assert len(_seeds(text)) <= 1_000_000
+        assert len(parse_seeds(text)) <= 1_000_000
 
 
 @given(fragments(*',="[]{}1', ",k=", ",design=", "react", ",label=", ",base_url=", "//", ",top-p="))

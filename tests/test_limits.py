@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import complexmcp as cm
-from complexmcp.cli.sweep import _seeds
+from complexmcp.cli.sweep import parse_seeds
 from complexmcp.core.values import text_contains
 from complexmcp.sim.search import best_matches
 from complexmcp.tasks.answers import parse_answer
@@ -72,7 +72,7 @@ def test_a_search_reads_the_first_20_000_characters():
 @pytest.mark.parametrize("text", ["1000001", "train:1000001", "0-1000000", "0-99999999999"])
 def test_more_than_a_million_seeds_are_refused(text):
     with pytest.raises(cm.ScenarioError, match="1,000,000 numbers at the most"):
-        _seeds(text)
+        parse_seeds(text)
 
 
 def contents(folder):

@@ -21,7 +21,7 @@ from complexmcp.core.values import Json
 from complexmcp.experiments.grid import Grid, Variant
 from complexmcp.experiments.sweep import build_header
 from complexmcp.experiments.sweep_warnings import ErrorCounter
-from complexmcp.experiments.workers import run_points
+from complexmcp.experiments.workers import PointRunner
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.runner import AgentSpec
 from complexmcp.sources import job
@@ -150,7 +150,7 @@ class _JobPlayer:
             level = read_level(row["tier"])
         grid = self._make_grid(seed, level)
         self.store.begin(build_header(grid, self._compiled.scenario))
-        (record,) = (each for batch in run_points(grid, grid, 0, 1) for each in batch)
+        (record,) = (each for batch in PointRunner(grid, 0, 1).run(grid) for each in batch)
         self.store.add([record])
         self.errors.add([record])
         self.played.add(record.key)

@@ -20,7 +20,7 @@ from complexmcp.api.resolve import (
 from complexmcp.api.results import Results
 from complexmcp.core.errors import ScenarioError
 from complexmcp.experiments.grid import FAULT_FREE, Grid, Variant
-from complexmcp.experiments.sweep import Budget, build_header, check_tool_counts, run_missing
+from complexmcp.experiments.sweep import Budget, build_header, check_grid, run_missing
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.episode import Episode
 from complexmcp.runner.run import run_episode
@@ -125,30 +125,34 @@ def sweep(
     compiled = resolve_scenario(scenario, allow_foreign_code=allow_foreign_code)
     if vary and "tools" in vary and tools is not None:
         raise ScenarioError("tools: give the counts in tools= or in vary=, not in both")
-    if not isinstance(seeds, Iterable):
-        raise ScenarioError(f"seeds: expected the seeds themselves, such as range({seeds})")
-    counts = tools if isinstance(tools, Iterable) else [tools]
     grid = Grid(
         variants=list(_build_variants(compiled, vary or {}, fault_free)),
-        seeds=list(dict.fromkeys(to_int("seeds", seed) for seed in seeds)),
-        tools=list(dict.fromkeys(n if n is None else to_int("tools", n) for n in counts)),
+        seeds=list_seeds(seeds),
+        tools=list_tool_counts(tools),
         agent_specs=resolve_agents(agents),
         trials=max(0, to_int("trials", trials)),
         extra_metrics=metrics_by_name(metrics),
     )
     if not len(grid):
         raise ScenarioError("a sweep needs at least one agent, seed, tool count, trial and value")
-    for variant in grid.variants:
-        variant.compiled.check_needs()
-        for agent_spec, count in product(grid.agent_specs, grid.tools):
-            agent_spec.check_tools(variant.compiled.scenario, count)
-    check_tool_counts(grid)
+    check_grid(grid)
     budget = Budget(usd=budget_usd, tokens=budget_tokens)
     store = Store(None if out is None else Path(out).expanduser())
     store.begin(build_header(grid, compiled.scenario))
     with show_progress(len(grid), progress) as advance:
         run_missing(store, grid, workers, concurrency, budget, advance)
     return Results(store, grid.make_key_filter())
+
+
+def list_seeds(seeds: Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        raise ScenarioError(f"seeds: expected the seeds themselves, such as range({seeds})")
+    return list(dict.fromkeys(to_int("seeds", seed) for seed in seeds))
+
+
+def list_tool_counts(tools: int | Iterable[int] | None) -> list[int | None]:
+    counts = tools if isinstance(tools, Iterable) else [tools]
+    return list(dict.fromkeys(n if n is None else to_int("tools", n) for n in counts))
 
 
 def _build_variants(

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from complexmcp.cli.campaign import campaign
 from complexmcp.cli.demo import demo
 from complexmcp.cli.diff import diff
 from complexmcp.cli.play import play
@@ -28,6 +29,7 @@ _SECTIONS: dict[str, Mapping[str, Callable[..., object]]] = {
         "demo": demo,
         "run": run,
         "sweep": sweep,
+        "campaign": campaign,
         "rate": rate,
         "serve": serve,
         "play": play,

@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +13,7 @@ import typer
 
 from complexmcp.api import running
 from complexmcp.api.resolve import resolve_agent
+from complexmcp.api.results import Results
 from complexmcp.cli.summary_table import show_summary
 from complexmcp.cli.thresholds import FailOverOption, FailUnderOption, MinScoredOption, Thresholds
 from complexmcp.core.agent import Usage
@@ -39,14 +40,33 @@ from complexmcp.training.splits import train_seeds
 
 MAX_NUMBERS = 1_000_000
 
+AgentsOption = Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")]
+ToolCountsOption = Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")]
+SeedsOption = Annotated[
+    str, typer.Option(help="How many (50), which (0-49 or 3,7), or training seeds (train:50).")
+]
+BudgetUsdOption = Annotated[
+    float | None, typer.Option(help="Start no further episode once this is spent.")
+]
+BudgetTokensOption = Annotated[int | None, typer.Option(help="The same, in tokens.")]
+OutOption = Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")]
+WorkersOption = Annotated[
+    str | None,
+    typer.Option(metavar="N|ADDRESS", help="Processes (0: this one), or a Dask scheduler."),
+]
+ConcurrencyOption = Annotated[
+    int | None, typer.Option(min=1, help="Episodes at once in each worker.")
+]
+JunitOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write JUnit XML, a test to an episode.")
+]
+
 
 def sweep(
     scenario: ScenarioArgument,
-    agents: Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")],
-    tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
-    seeds: Annotated[
-        str, typer.Option(help="How many (50), which (0-49 or 3,7), or training seeds (train:50).")
-    ] = "50",
+    agents: AgentsOption,
+    tools: ToolCountsOption = None,
+    seeds: SeedsOption = "50",
     trials: Annotated[int, typer.Option(min=1, help="How often each episode is run.")] = 1,
     vary: Annotated[
         list[str] | None,
@@ -59,47 +79,51 @@ def sweep(
     base_url: BaseUrlOption = None,
     design: DesignOption = None,
     llm_settings: LlmOption = None,
-    budget_usd: Annotated[
-        float | None, typer.Option(help="Start no further episode once this is spent.")
-    ] = None,
-    budget_tokens: Annotated[int | None, typer.Option(help="The same, in tokens.")] = None,
+    budget_usd: BudgetUsdOption = None,
+    budget_tokens: BudgetTokensOption = None,
     assignments: SetOption = None,
     allow_foreign_code: ForeignCodeFlag = False,
-    out: Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")] = None,
-    workers: Annotated[
-        str | None,
-        typer.Option(metavar="N|ADDRESS", help="Processes (0: this one), or a Dask scheduler."),
-    ] = None,
-    concurrency: Annotated[
-        int | None, typer.Option(min=1, help="Episodes at once in each worker.")
-    ] = None,
+    out: OutOption = None,
+    workers: WorkersOption = None,
+    concurrency: ConcurrencyOption = None,
     fail_under: FailUnderOption = None,
     fail_over: FailOverOption = None,
     min_scored: MinScoredOption = None,
-    junit: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write JUnit XML, a test to an episode.")
-    ] = None,
+    junit: JunitOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run agents over many seeds and tool counts, and summarise them."""
     thresholds = Thresholds(fail_under, fail_over, min_scored, [*BUILT_IN, *asdict(Usage())])
+    results = run_and_show(
+        lambda: running.sweep(
+            compile_scenario(scenario, assignments, allow_foreign_code),
+            agents=label_agents(agents, model, base_url, design, llm_settings),
+            seeds=parse_seeds(seeds),
+            tools=None if tools is None else parse_numbers("--tools", tools),
+            trials=trials,
+            vary=_parse_axes(vary or []),
+            fault_free=fault_free,
+            out=out,
+            workers=parse_workers(workers),
+            concurrency=concurrency,
+            budget_usd=budget_usd,
+            budget_tokens=budget_tokens,
+        ),
+        out,
+        junit,
+        as_json,
+    )
+    thresholds.enforce(results)
+
+
+def run_and_show(
+    run: Callable[[], Results], out: Path | None, junit: Path | None, as_json: bool
+) -> Results:
+    """Run a sweep or campaigns, and print the summary. Exit if the run was cut short."""
     advice = f"the same command resumes from {out}" if out else "with --out it could be resumed"
     try:
         with redirect_stdout(sys.stderr), catch_sweep_warnings() as spent:
-            results = running.sweep(
-                compile_scenario(scenario, assignments, allow_foreign_code),
-                agents=_label_agents(agents, model, base_url, design, llm_settings),
-                seeds=_seeds(seeds),
-                tools=None if tools is None else _parse_numbers("--tools", tools),
-                trials=trials,
-                vary=_parse_axes(vary or []),
-                fault_free=fault_free,
-                out=out,
-                workers=int(workers) if workers and re.fullmatch(r"-?\d+", workers) else workers,
-                concurrency=concurrency,
-                budget_usd=budget_usd,
-                budget_tokens=budget_tokens,
-            )
+            results = run()
     except KeyboardInterrupt:
         _stop(f"Interrupted; {advice}", 130)
     show_summary(results, as_json=as_json)
@@ -107,7 +131,7 @@ def sweep(
         results.export(junit, format="junit")
     if spent:
         _stop(f"Stopped, since {spent[0]}; {advice}", 3)
-    thresholds.enforce(results)
+    return results
 
 
 @contextmanager
@@ -129,7 +153,7 @@ def catch_sweep_warnings() -> Iterator[list[str]]:
         yield spent
 
 
-def _label_agents(texts: list[str], *llm_options: Any) -> dict[str, str]:
+def label_agents(texts: list[str], *llm_options: Any) -> dict[str, str]:
     """Return the agents by label. `LABEL=AGENT` gives one a label of the user's own."""
     found = [re.fullmatch(r"(?:([\w.+-]+)=)?(.*)", text, re.S) for text in texts]
     labels, agents = zip(*(each.groups() for each in found if each), strict=True)
@@ -146,16 +170,20 @@ def _stop(line: str, code: int) -> NoReturn:
     raise typer.Exit(code)
 
 
-def _seeds(text: str) -> Sequence[int]:
+def parse_workers(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?\d+", text) else text
+
+
+def parse_seeds(text: str) -> Sequence[int]:
     if re.fullmatch(r"\d{1,19}", count := text.removeprefix("train:")):
         _check_count("--seeds", int(count))
         return range(int(count)) if count == text else train_seeds(int(count))
     if text.startswith("train"):
         raise ScenarioError(f'--seeds: expected a count such as train:50, not "{text}"')
-    return _parse_numbers("--seeds", text)
+    return parse_numbers("--seeds", text)
 
 
-def _parse_numbers(option: str, text: str) -> list[int]:
+def parse_numbers(option: str, text: str) -> list[int]:
     """Parse a list such as `1,5-8`."""
     numbers: list[int] = []
     for part in text.split(","):

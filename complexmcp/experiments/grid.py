@@ -37,6 +37,8 @@ class GridPoint(NamedTuple):
     tools: int | None
     agent_spec: int
     trial: int
+    memory_json: str | None = None
+    """In a campaign, the memory that the agent starts with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,12 @@ class Grid:
     def _record(self, point: GridPoint, result: RunResult | None) -> StoredEpisode:
         variant, agent_spec = self.variants[point.variant], self.agent_specs[point.agent_spec]
         episode = run_episode(
-            variant.compiled, agent_spec, point.seed, point.tools, self.extra_metrics, result
+            variant.compiled,
+            agent_spec,
+            point.seed,
+            point.tools,
+            self.extra_metrics,
+            result,
+            memory_json=point.memory_json,
         )
         return pack_episode(episode, self.key(point), variant.values)

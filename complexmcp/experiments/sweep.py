@@ -7,7 +7,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
-from itertools import islice
+from itertools import islice, product
 from numbers import Real
 from typing import Any
 
@@ -15,7 +15,7 @@ from complexmcp.core.errors import ScenarioError
 from complexmcp.experiments.grid import FAULT_FREE, Grid, GridPoint
 from complexmcp.experiments.identity import identity_of
 from complexmcp.experiments.sweep_warnings import ErrorCounter, SweepWarning, find_unfired_rules
-from complexmcp.experiments.workers import run_points
+from complexmcp.experiments.workers import PointRunner
 from complexmcp.runner.compiled import ENGINE_VERSION, CompiledScenario
 from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.store.database import Store
@@ -29,6 +29,10 @@ _SAMPLED_TASKS = 4
 
 class BudgetSpent(SweepWarning):
     """A sweep has stopped with episodes left to run."""
+
+
+class CampaignStopped(SweepWarning):
+    """A campaign has stopped at an episode that got no score, since later ones need its memory."""
 
 
 class Budget:
@@ -45,17 +49,17 @@ class Budget:
             if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 < cap < math.inf:
                 raise ScenarioError(f"{name}: expected a number above 0, not {cap!r}")
         self._highest = dict.fromkeys(self._left, 0.0)
+        self._size = 1
 
     def split(self, points: Iterator[GridPoint]) -> Iterator[Iterable[GridPoint]]:
         """Yield batches until the budget is spent. Charge each before asking for the next."""
         if not self._left:
             yield points
             return
-        size = 1
-        while min(self._left.values()) > 0 and (batch := list(islice(points, size))):
+        while min(self._left.values()) > 0 and (batch := list(islice(points, self._size))):
             yield batch
             affordable = [self._left[name] // most for name, most in self._highest.items() if most]
-            size = max(1, int(min(2 * size, _MAX_BATCH, min(affordable, default=1))))
+            self._size = max(1, int(min(2 * self._size, _MAX_BATCH, min(affordable, default=1))))
 
     def charge(self, records: Iterable[StoredEpisode]) -> None:
         for record in records if self._left else ():
@@ -69,6 +73,15 @@ class Budget:
             for name in self._left:
                 self._left[name] = round(self._left[name] - amounts[name], 12)
                 self._highest[name] = max(self._highest[name], amounts[name])
+
+
+def check_grid(grid: Grid) -> None:
+    """Refuse, before any episode runs, what this machine, an agent or a task cannot do."""
+    for variant in grid.variants:
+        variant.compiled.check_needs()
+        for agent_spec, count in product(grid.agent_specs, grid.tools):
+            agent_spec.check_tools(variant.compiled.scenario, count)
+    check_tool_counts(grid)
 
 
 def check_tool_counts(grid: Grid) -> None:
@@ -130,15 +143,10 @@ def build_header(grid: Grid, scenario: Scenario) -> Header:
     )
 
 
-def run_missing(
-    store: Store,
-    grid: Grid,
-    workers: Any,
-    concurrency: int | None,
-    budget: Budget,
-    advance: Callable[[int], None],
-) -> None:
-    """Run and store the missing episodes. `advance` gets counts of those stored or found."""
+def _list_one_round(
+    store: Store, grid: Grid, advance: Callable[[int], None]
+) -> Iterator[Iterator[GridPoint]]:
+    """Yield all the missing episodes as one round, since none depends on another."""
 
     def find_missing() -> Iterator[GridPoint]:
         resuming = not store.is_empty()
@@ -148,15 +156,43 @@ def run_missing(
             else:
                 yield point
 
-    points, errors = find_missing(), ErrorCounter()
-    for batch in budget.split(points):
-        for records in run_points(grid, batch, workers, concurrency):
-            store.add(records)
-            advance(len(records))
-            budget.charge(records)
-            errors.add(records)
+    yield find_missing()
+
+
+def run_missing(
+    store: Store,
+    grid: Grid,
+    workers: Any,
+    concurrency: int | None,
+    budget: Budget,
+    advance: Callable[[int], None],
+    list_rounds: Callable[..., Iterator[Iterator[GridPoint]]] = _list_one_round,
+) -> None:
+    """Run and store the missing episodes. `advance` gets counts of those stored or found.
+
+    Each round that `list_rounds` yields is stored before the next is asked for.
+    """
+    left, unaffordable = len(grid), 0
+
+    def count_done(count: int) -> None:
+        nonlocal left
+        left -= count
+        advance(count)
+
+    runner, errors = PointRunner(grid, workers, concurrency), ErrorCounter()
+    for points in list_rounds(store, grid, count_done):
+        for batch in budget.split(points):
+            for records in runner.run(batch):
+                store.add(records)
+                count_done(len(records))
+                budget.charge(records)
+                errors.add(records)
+        unaffordable += sum(1 for _ in points)
     for warning in (*errors.describe(), *find_unfired_rules(store, grid)):
         warnings.warn(warning, stacklevel=3)
-    if left := sum(1 for _ in points):
-        message = f"the budget is spent, with {left} of {len(grid)} episodes not run"
-        warnings.warn(message, BudgetSpent, stacklevel=3)
+    not_run = f"with {left} of {len(grid)} episodes not run"
+    if unaffordable:
+        warnings.warn(f"the budget is spent, {not_run}", BudgetSpent, stacklevel=3)
+    elif left:
+        message = f"campaigns stopped where an episode got no score, {not_run}; resume to retry"
+        warnings.warn(message, CampaignStopped, stacklevel=3)

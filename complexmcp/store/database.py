@@ -18,7 +18,7 @@ from complexmcp.runner.episode import Episode
 from complexmcp.scenario.load import from_data
 from complexmcp.scenario.model import Scenario
 from complexmcp.store.header import Header
-from complexmcp.store.records import Key, StoredEpisode, load_row, unpack
+from complexmcp.store.records import Key, StoredEpisode, load_row, unpack, unpack_memory
 from complexmcp.store.validation import DamagedStore, RowReader, check_file, read_header, reading
 
 FORMAT = 2
@@ -157,6 +157,14 @@ class Store:
         scenario = self.scenario(variant)
         with self._explain_errors(), reading(f"episode {number}"):
             return unpack(scenario, load_row(row), task, trace)
+
+    def memory(self, key: Key) -> str:
+        """Return, as JSON, the memory that a stored episode of a campaign ended with."""
+        with self._transaction() as db:
+            query = f"SELECT id, trace FROM episodes JOIN traces USING (id) WHERE ({_KEY}) = "
+            number, trace = db.execute(query + "(?, ?, ?, ?, ?)", key).fetchone()
+            with reading(f"episode {number}"):
+                return unpack_memory(trace)
 
     def _check_format(self, db: sqlite3.Connection, create: bool) -> None:
         owner, version = _read_pragma(db, "application_id"), _read_pragma(db, "user_version")

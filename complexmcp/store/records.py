@@ -274,6 +274,12 @@ def unpack(
     return episode
 
 
+def unpack_memory(trace_blob: bytes) -> str:
+    """Return the memory in a trace's last event."""
+    memory_json: str = _inflate(trace_blob)["events"][-1]["memory_json"]
+    return memory_json
+
+
 def _load_script(data: Json) -> Script:
     answer, *arguments = load_expressions(data["expressions"])
     return Script(dict(zip(data["steps"], arguments, strict=True)), answer)

@@ -16,7 +16,7 @@ import complexmcp as cm
 from complexmcp.api.resolve import resolve_agent, resolve_scenario
 from complexmcp.core.user_code import load_module
 from complexmcp.experiments.grid import Grid, GridPoint, Variant
-from complexmcp.experiments.workers import run_points
+from complexmcp.experiments.workers import PointRunner
 from tests.agents import agent_of
 
 STORM = {"agents": ["hasty", "oracle"], "tools": [10, 30], "seeds": range(6)}
@@ -87,7 +87,7 @@ def test_points_are_read_only_as_they_are_needed(workers):
         [Variant({}, resolve_scenario("calm"))], [0], [None], [resolve_agent("idle")], 1, {}
     )
     seeds = count()
-    batches = run_points(grid, (GridPoint(0, seed, None, 0, 0) for seed in seeds), workers, 4)
+    batches = PointRunner(grid, workers, 4).run(GridPoint(0, seed, None, 0, 0) for seed in seeds)
     assert next(batches)
     batches.close()
     assert next(seeds) < 50

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from complexmcp.core.errors import ScenarioError, needs_extra
 from complexmcp.core.trace import EndedBy
@@ -208,7 +209,7 @@ def run_on_dask(
         running: set[Any] = set()
         cleanup.callback(lambda: client.cancel(list(running)))
         # Sent once, and as a task, so that Dask can make it again if its worker is lost.
-        shared = client.submit(_return_job, job, key=f"complexmcp-job-{job.token}")
+        shared = client.submit(_return_job, job, key=f"complexmcp-job-{uuid4().hex}")
         size = least = max(job.limits)
         while True:
             capacity = 2 * max(1, sum(client.nthreads().values()))
