@@ -1,6 +1,6 @@
 """A series holds one campaign's tasks in order, each with the records from which it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -8,19 +8,22 @@ from threading import Lock
 from typing import Any
 
 from complexmcp.core.errors import ScenarioError, ToolError
+from complexmcp.core.values import canonical
 from complexmcp.runner.source import SourceContext, TaskSource
 from complexmcp.scenario.model import Campaign, Scenario
 from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue
-from complexmcp.tasks.task import Task
+from complexmcp.tasks.task import Step, Task
 from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState
 
 MOST_DRAWS = 200
 """How often an episode's task is drawn before its source counts as used up."""
+COMPARED_DRAWS = 12
+"""How many draws are searched for a task that repeats none of the earlier episodes' reads."""
 
 
 class Series:
-    """A series makes a seed's tasks one after another, each only once, so that no request repeats.
+    """A series makes a seed's tasks one after another, so that no request or answer repeats.
 
     A source that is None takes its turn, but its tasks depend on no others, and none on them.
     """
@@ -31,37 +34,65 @@ class Series:
         self._seed, self._sources, self._context = seed, sources, context
         self._company = context.initial_state(seed)
         self._episodes: list[tuple[InitialState, Task | None]] = []
-        self._requests: set[str] = set()
+        self._asked: set[str] = set()
+        """The requests and the answers so far."""
+        self._calls: set[tuple[str, str, str]] = set()
+        self._used_up: set[TaskSource[Any]] = set()
         self._lock = Lock()
 
     def __getitem__(self, episode: int) -> tuple[InitialState, Task | None]:
         with self._lock:
             while len(self._episodes) <= episode:
-                self._episodes.append(self._draw(len(self._episodes)))
+                self._episodes.append(self._make_next(len(self._episodes)))
             return self._episodes[episode]
 
-    def _draw(self, episode: int) -> tuple[InitialState, Task | None]:
-        source = self._sources[(self._seed + episode) % len(self._sources)]
-        if source is None:
+    def _make_next(self, episode: int) -> tuple[InitialState, Task | None]:
+        """Make an episode's task. A source that is used up passes its turn to the next."""
+        turn = (self._seed + episode) % len(self._sources)
+        if self._sources[turn] is None:
             return self._company.for_episode(episode), None
-        problem = "it has no request left that an earlier episode did not make"
+        for source in filter(None, (*self._sources[turn:], *self._sources[:turn])):
+            if source not in self._used_up and (drawn := [*self._draw(source, episode)]):
+                seeded, task = min(drawn, key=lambda each: self._count_known_reads(each[1]))
+                self._asked.update(_list_asked(task))
+                self._calls.update(map(_describe_call, task.steps))
+                self._carry(seeded, task)
+                return seeded, task
+            self._used_up.add(source)
+        names = dict.fromkeys(each.name or "the generator" for each in filter(None, self._sources))
+        raise ScenarioError(
+            f"campaign: seed {self._seed}, episode {episode}: no new request with a new answer is "
+            f"left in {', '.join(names)}; run fewer episodes, or add {{generate: {{steps: N}}}} "
+            "or other recipes to tasks"
+        )
+
+    def _draw(self, source: TaskSource[Any], episode: int) -> Iterator[tuple[InitialState, Task]]:
+        """Yield new tasks, until one repeats no read or enough have been compared."""
+        has_any = False
         for attempt in range(MOST_DRAWS):
+            if has_any and attempt >= COMPARED_DRAWS:
+                return
             seeded = self._company.for_episode(episode, attempt)
             try:
                 task = source.make_task(self._seed, replace(self._context, seeded=seeded))
-            except ScenarioError as error:
-                if not seeded.carried:
+            except ScenarioError:
+                if not (seeded.carried or attempt):
                     raise
-                problem = f"earlier episodes have used up the records that it needs ({error})"
-                continue
-            if task.description not in self._requests:
-                self._requests.add(task.description)
-                self._carry(seeded, task)
-                return seeded, task
-        raise ScenarioError(
-            f"campaign: seed {self._seed}, episode {episode}: {source.name or 'generate'}: "
-            f"{problem}; run fewer episodes, list more tasks, or use generated ones"
-        )
+                continue  # Earlier episodes may have used up the records that it needs.
+            if self._asked.isdisjoint(_list_asked(task)):
+                has_any = True
+                yield seeded, task
+                if not any(self._count_known_reads(task)):
+                    return
+
+    def _count_known_reads(self, task: Task) -> tuple[int, int]:
+        """Count the reads whose replies an earlier episode had: those for the answer, and all.
+
+        The former matter most, since to skip a read that a later step needs costs planning.
+        """
+        reads = (step for step in task.steps if not step.traits.writes)
+        known = {step.id for step in reads if _describe_call(step) in self._calls}
+        return len(known - {edge.producer for edge in task.edges}), len(known)
 
     def _carry(self, seeded: InitialState, task: Task) -> None:
         """Keep what the golden path writes for the next episode, if records carry over."""
@@ -74,6 +105,14 @@ class Series:
             with suppress(ToolError):  # A refused call can be a step.
                 tool.run(world, tool.validate(step.arguments_json))
         self._company = world.to_initial_state()
+
+
+def _list_asked(task: Task) -> tuple[str, str]:
+    return task.description, canonical(task.expected_answer)
+
+
+def _describe_call(step: Step) -> tuple[str, str, str]:
+    return step.tool, step.arguments_json, step.reply_json
 
 
 def find_series(seed: int, sources: Sequence[TaskSource[Any]], context: SourceContext) -> Series:

@@ -57,6 +57,8 @@ class World:
                 self.time,
             )
             if is_copy:
+                for source, rows in self.seeded.carried.items():
+                    other[source].written.update(rows)
                 other.start_from(self.copy_at(0))
             self._datasets[dataset] = other
         return self._datasets[dataset]
