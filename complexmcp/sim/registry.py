@@ -40,6 +40,7 @@ class Registry(DynamicToolRegistry):
         self, simulation: Simulation, spawn: Callable[[Callable[[], Awaitable[None]]], None]
     ) -> None:
         self._tools = simulation.tools
+        self._scenario = simulation.config.scenario
         self._task_tools = simulation.config.task.tools
         self._dispatcher = simulation.dispatcher
         self._subscribers = simulation.subscribers
