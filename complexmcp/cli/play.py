@@ -39,7 +39,9 @@ totals."""
 
 _USAGE = """\
 Call a tool by adding its name and its arguments to this command: TOOL '{"name": "value"}'. \
-Several such pairs are called one after another. Finish with: task_submit '{}'"""
+Several such pairs are called one after another. Finish with: task_submit """
+_MEMORY_TOOLS = {"memory_read", "memory_write", "memory_delete"}
+_ANSWER = """'{"answer": {...}}', with the fields that the task names, if any."""
 
 
 def play(
@@ -59,15 +61,22 @@ def play(
     if urlsplit(url).scheme not in ("http", "https"):
         raise ScenarioError(f"{url}: expected the URL that `complexmcp serve --http` printed")
     if not calls:
-        task = _text_of(_request(url, "tools/call", {"name": "task_describe"}))
-        tools = map(_describe, _request(url, "tools/list", {})["tools"])
-        parts = [*([BRIEFING] if briefing else []), f"TASK\n{task}", "\n".join(["TOOLS", *tools])]
-        _show("\n\n".join([*parts, _USAGE]))
+        _show(_introduce(url, briefing))
         return
     for name, arguments in _pair_up(calls):
         result = _request(url, "tools/call", {"name": name, "arguments": arguments})
         _show(f"{name}{' failed' if result.get('isError') else ''}: {_text_of(result)}")
     raise typer.Exit(1 if result.get("isError") else 0)
+
+
+def _introduce(url: str, briefing: bool) -> str:
+    """Return the task and the tools. A campaign has its own briefing, which names no hazard."""
+    task = _text_of(_request(url, "tools/call", {"name": "task_describe"}))
+    tools = _request(url, "tools/list", {})["tools"]
+    parts = [f"TASK\n{task}", "\n".join(["TOOLS", *map(_describe, tools)])]
+    if {tool["name"] for tool in tools} >= _MEMORY_TOOLS:
+        return "\n\n".join([*parts, _USAGE + _ANSWER])
+    return "\n\n".join([*([BRIEFING] if briefing else []), *parts, _USAGE + "'{}'"])
 
 
 def _pair_up(words: list[str]) -> list[tuple[str, Json]]:

@@ -37,7 +37,7 @@ from complexmcp.terminal.options import (
 from complexmcp.terminal.output import print_json, warn
 
 if TYPE_CHECKING:
-    from complexmcp.mcp_server.episodes import ServedEpisode
+    from complexmcp.mcp_server.episodes import Assignment, ServedEpisode
 
 _LOOPBACK = "127.0.0.1"
 
@@ -67,8 +67,15 @@ def serve(
         ClockOption | None,
         typer.Option(
             help="Follow wall time, or answer at once and offer clock_wait.",
-            show_default="real, but virtual for a process",
+            show_default="real, but virtual for a process or a campaign",
         ),
+    ] = None,
+    control: Annotated[
+        bool, typer.Option("--control", help="Play a campaign's control, with no memory passed on.")
+    ] = False,
+    episode: Annotated[
+        int | None,
+        typer.Option(help="The control's episode, from 0.", show_default="the next unplayed"),
     ] = None,
     assignments: SetOption = None,
     allow_foreign_code: ForeignCodeFlag = False,
@@ -109,9 +116,9 @@ def serve(
     clock = _choose_clock(clock, compiled.scenario)
     if print_config:
         options = {"seed": seed, "tools": tools, "out": out, "label": label, "clock": clock}
-        print_json(
-            _make_config(print_config, scenario, options, assignments or [], compiled.permissions)
-        )
+        options["episode"] = episode
+        switches = (*compiled.permissions, *(["--control"] if control else []))
+        print_json(_make_config(print_config, scenario, options, assignments or [], switches))
         return
 
     from complexmcp.mcp_server.episodes import (
@@ -119,6 +126,7 @@ def serve(
         EpisodeManager,
         ServedEpisode,
         ServedRun,
+        StartRequest,
     )
     from complexmcp.mcp_server.http import TOKEN_VARIABLE, HttpHost
 
@@ -127,25 +135,37 @@ def serve(
     run = ServedRun(compiled, label, out, real=clock is ClockOption.real, warn=warn)
     if not out:
         warn("No --out was given, so no score will be kept.")
+    asked = StartRequest(seed=seed, tools=tools, control=control, episode=episode)
     try:
         if http_host:
             manager = EpisodeManager(http_host, run, max_episodes=max_episodes, idle_s=idle_s)
             with http_host, manager:
-                print(manager.offer(seed, tools), flush=True)
+                url, assignment = manager.offer(asked)
+                print(url, flush=True)
+                _announce(assignment)
                 warn(f'For another episode, POST {{"seed": N}} to {http_host.url}{EPISODES_PATH}')
                 stop.get()
         else:
             with redirect_stdout(sys.stderr):
-                _serve_over_stdio(ServedEpisode(run, seed, tools), stop)
+                _announce(assignment := run.assign(asked))
+                _serve_over_stdio(ServedEpisode(run, assignment), stop)
     except InfraError:  # The run has said why.
         raise typer.Exit(1) from None
     raise typer.Exit(1 if run.unscored_seeds else 0)
 
 
+def _announce(assignment: "Assignment") -> None:
+    if (episode := assignment.episode) is not None:
+        warn(f"This is episode {episode} of seed {assignment.seed}, for {assignment.label}.")
+
+
 def _choose_clock(asked: ClockOption | None, scenario: Scenario) -> ClockOption:
-    """Return the clock to serve on. A process can wait for days, so its default is virtual."""
+    """Return the clock to serve on.
+
+    A process can wait for days, and a campaign scores the time taken, so their default is virtual.
+    """
     if not any(isinstance(each, ProcessEntry) for each in scenario.tasks):
-        return asked or ClockOption.real
+        return asked or (ClockOption.virtual if scenario.campaign else ClockOption.real)
     if asked is ClockOption.real:
         warn("On the real clock, a process's timers are really waited out, even those of days.")
     return asked or ClockOption.virtual
@@ -182,7 +202,7 @@ def _make_config(
     scenario: str,
     options: Mapping[str, object],
     assignments: list[str],
-    permissions: tuple[str, ...],
+    switches: tuple[str, ...],
 ) -> dict[str, object]:
     """Build a desktop client's entry, which must work from any folder and with any PATH."""
     bundled = scenario in load_installed().scenarios
@@ -196,7 +216,7 @@ def _make_config(
     ]
     entry = {
         "command": sys.executable,
-        "args": ["-P", "-m", "complexmcp", "serve", scenario, *flags, *permissions],
+        "args": ["-P", "-m", "complexmcp", "serve", scenario, *flags, *switches],
     }
     if desktop is DesktopClient.vscode:
         return {"servers": {"complexmcp": {"type": "stdio", **entry}}}

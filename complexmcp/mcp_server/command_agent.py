@@ -81,7 +81,7 @@ class _CommandAgent(AgentUnderTest):
                 url = _get_shared_host().add(session)
             stack.callback(_get_shared_host().remove, url)
             program = self._start(
-                {"COMPLEXMCP_URL": url, "COMPLEXMCP_TASK": task_description}, wall
+                {"COMPLEXMCP_URL": url, "COMPLEXMCP_TASK": session.task_description}, wall
             )
             stack.callback(program.kill)
             # The session keeps the first ending, so an exit after an answer changes nothing.

@@ -82,6 +82,10 @@ class HttpHost:
         endpoint = self._endpoints[urlsplit(url).path]
         return 0 if endpoint.busy else time.monotonic() - endpoint.last_used
 
+    def mark_active(self, url: str) -> None:
+        """Count the URL's idle time from now."""
+        self._endpoints[urlsplit(url).path].last_used = time.monotonic()
+
     def was_used(self, url: str) -> bool:
         return self._endpoints[urlsplit(url).path].running is not None
 

@@ -72,6 +72,8 @@ class EpisodeMcpServer(Server[None]):
 
     def __init__(self, session: EpisodeSession, *, stored: Future[Any] | None = None) -> None:
         self.session = session
+        self.was_called = False
+        """True once a client has called any tool, and so may have seen the task."""
         self._bus = InMemorySubscriptionBus()
         self._stored = stored
         self._calls: set[asyncio.Future[ToolResult]] = set()
@@ -111,6 +113,7 @@ class EpisodeMcpServer(Server[None]):
     ) -> types.CallToolResult:
         """Run a tool. If the client cancels, the session stops waiting for the call."""
         name, arguments = params.name, params.arguments or {}
+        self.was_called = True
         try:
             if name == DESCRIBE.name:
                 result = ToolResult(False, self.session.task_description)

@@ -18,6 +18,8 @@ from complexmcp.core.errors import EndEpisode, InfraError
 from complexmcp.core.trace import Event
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.episode import Episode
+from complexmcp.runner.memory import EMPTY
+from complexmcp.runner.memory_tools import SPECS, MemoryTools
 from complexmcp.runner.run import run_episode
 from complexmcp.runner.runner import AgentSpec
 from complexmcp.sim import watchdog
@@ -31,12 +33,16 @@ class EpisodeSession:
 
     Once the episode has ended, each future fails with `EpisodeOver`. With `real`, the clock follows
     real time from the first call or `start_clock`. Otherwise it moves only during calls.
+    In a campaign, it adds the memory tools, and puts a briefing before the task.
     """
 
     def __init__(
         self, tools: DynamicToolRegistry, task_description: str, *, real: bool, think_s: float = 0
     ) -> None:
-        self.task_description = task_description
+        self._task_description = task_description
+        registry = cast("Registry", tools)
+        scenario = registry._scenario
+        self._memory = MemoryTools(registry._memory, scenario) if scenario.campaign else None
         self.on_change: Callable[[ToolListChange], object] = lambda _: None
         """The callback for changes to the tool list, which runs on the episode's thread."""
         self._tools = tools
@@ -53,18 +59,27 @@ class EpisodeSession:
             return await self._solution
 
     @property
+    def task_description(self) -> str:
+        if not self._memory:
+            return self._task_description
+        return f"{self._memory.write_briefing()}\n\nYour task: {self._task_description}"
+
+    @property
     def events(self) -> list[Event]:
         """Return the trace so far. On the virtual clock, it stands still between calls."""
         return list(cast("Registry", self._tools)._trace.events)
 
     def list_tools(self) -> Future[list[ToolSpec]]:
-        return self._bridge.submit(self._tools.list_tools)
+        own = SPECS.values() if self._memory else ()
+        return self._bridge.submit(lambda: [*own, *self._tools.list_tools()])
 
     def search(self, query: str, k: int = 10) -> Future[list[ToolSpec]]:
         return self._bridge.submit(partial(self._tools.search, query, k))
 
     def call(self, name: str, arguments: Mapping[str, Any] | None) -> Future[ToolResult]:
         """Call a tool. Cancelling the future stops the wait, but the call still takes effect."""
+        if self._memory and isinstance(name, str) and name in SPECS:
+            return self._bridge.submit(partial(self._memory.call, name, arguments))
 
         async def call() -> ToolResult:
             self._start_clock()
@@ -98,7 +113,13 @@ class EpisodeSession:
 
 
 def start_session(
-    compiled: CompiledScenario, seed: int, tools: int | None, *, label: str, real: bool = False
+    compiled: CompiledScenario,
+    seed: int,
+    tools: int | None,
+    *,
+    label: str,
+    real: bool = False,
+    memory_json: str | None = None,
 ) -> tuple[EpisodeSession, Future[Episode]]:
     """Start an episode on a thread of its own. `wall_s` does not apply: the caller must end it."""
     started: Future[EpisodeSession] = Future()
@@ -116,8 +137,12 @@ def start_session(
                 started.set_result(session)
                 return await session.hold_open()
 
+    if compiled.scenario.campaign:
+        memory_json = memory_json or EMPTY
     agent_spec = AgentSpec(label, SessionAgent, "YOUR_AGENT")
-    ended = DaemonThreads().submit(run_episode, compiled, agent_spec, seed, tools, {})
+    ended = DaemonThreads().submit(
+        run_episode, compiled, agent_spec, seed, tools, {}, memory_json=memory_json
+    )
     wait([started, ended], return_when=FIRST_COMPLETED)
     if not started.done():
         raise InfraError(f"the episode could not start:\n{ended.result().error}")

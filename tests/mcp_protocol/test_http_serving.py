@@ -16,7 +16,7 @@ from starlette.requests import Request
 
 import complexmcp as cm
 from complexmcp.api.resolve import resolve_scenario
-from complexmcp.mcp_server.episodes import EpisodeManager, ServedRun
+from complexmcp.mcp_server.episodes import EpisodeManager, ServedRun, StartRequest
 from complexmcp.mcp_server.http import Guard, HttpHost
 from complexmcp.mcp_server.server import MAX_MESSAGE_BYTES
 from tests.agents import agent_of, scenario
@@ -84,7 +84,7 @@ def test_a_hundred_episodes_at_once_give_the_results_that_they_give_alone(tmp_pa
 
 def test_junk_an_oversized_message_and_a_vanished_client_harm_no_episode(tmp_path):
     with serving(tmp_path) as (manager, web):
-        urls = [manager.start(seed, None) for seed in (0, 1)]
+        urls = [manager.start(StartRequest(seed=seed))[0] for seed in (0, 1)]
         for version in ("2025-11-25", "2026-07-28"):
             headers = JSON | {"mcp-protocol-version": version}
             for junk in (b"{", b"\xff", b"[]", b'{"jsonrpc": "2.0", "id": 1}', b"[" * 100_000):
@@ -103,7 +103,7 @@ def test_junk_an_oversized_message_and_a_vanished_client_harm_no_episode(tmp_pat
 
 def test_the_cap_counts_running_episodes_only(tmp_path):
     with serving(tmp_path, max_episodes=1) as (manager, web):
-        url = manager.start(0, None)
+        url = manager.start(StartRequest(seed=0))[0]
         assert web.post("/episodes", json={"seed": 1}).status_code == 503
         asyncio.run(solve_over_http(url, 0))
         assert web.post("/episodes", json={"seed": 1}).status_code == 201
@@ -111,8 +111,8 @@ def test_the_cap_counts_running_episodes_only(tmp_path):
 
 def test_an_idle_episode_is_stored_as_stalled_unless_no_client_asked_for_it(tmp_path):
     with serving(tmp_path, idle_s=0.1) as (manager, web):
-        manager.offer(0, None)
-        url = manager.start(1, None)
+        manager.offer(StartRequest(seed=0))
+        url = manager.start(StartRequest(seed=1))[0]
         for _ in range(1000):
             if web.put(url).status_code == 404:
                 break
@@ -131,7 +131,7 @@ def test_a_client_that_only_listens_is_idle_and_its_stream_is_closed(tmp_path):
             return [change async for change in changes]
 
     with serving(tmp_path, idle_s=1.5) as (manager, _):
-        assert asyncio.run(listen(manager.offer(0, None))) == []
+        assert asyncio.run(listen(manager.offer(StartRequest(seed=0))[0])) == []
         assert list(cm.load(tmp_path).df.ended_by) == ["stalled"]
 
 

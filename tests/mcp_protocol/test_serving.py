@@ -10,7 +10,7 @@ from mcp import Client, MCPError, StdioServerParameters, types
 
 import complexmcp as cm
 from complexmcp.api.resolve import resolve_scenario
-from complexmcp.mcp_server.episodes import ServedEpisode, ServedRun
+from complexmcp.mcp_server.episodes import ServedEpisode, ServedRun, StartRequest
 from complexmcp.mcp_server.http import HttpHost
 from tests.agents import agent_of, scenario
 from tests.scoring.traces import CHAIN, SHIPPING, on_calls
@@ -31,7 +31,7 @@ async def serve(transport, data, out, clock="virtual"):
         yield StdioServerParameters(command=sys.executable, args=["-m", "complexmcp", *command])
         return
     run = ServedRun(resolve_scenario(data), "mcp-client", out, real=clock == "real", warn=print)
-    episode = ServedEpisode(run, 0, None)
+    episode = ServedEpisode(run, run.assign(StartRequest(seed=0)))
     with HttpHost() as host:
         try:
             yield host.add(episode.server) if transport == "http" else episode.server
@@ -155,7 +155,7 @@ def test_only_the_first_good_submission_counts(tmp_path):
 def test_a_seed_served_again_is_a_further_trial_but_not_on_another_clock(tmp_path):
     compiled = resolve_scenario(scenario(CHAIN.name))
     runs = [ServedRun(compiled, "mine", tmp_path, real=False, warn=print) for _ in range(6)]
-    episodes = [ServedEpisode(run, 0, None) for run in runs]
+    episodes = [ServedEpisode(run, run.assign(StartRequest(seed=0))) for run in runs]
     for each in episodes:
         each.server.session.close()
     for each in episodes:
