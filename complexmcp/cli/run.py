@@ -18,6 +18,7 @@ from complexmcp.terminal.options import (
     ForeignCodeFlag,
     JsonFlag,
     LlmOption,
+    MemoryOption,
     ModelOption,
     ScenarioArgument,
     SeedOption,
@@ -25,6 +26,7 @@ from complexmcp.terminal.options import (
     ToolsOption,
     compile_scenario,
     expand_agents,
+    parse_memory,
 )
 from complexmcp.terminal.output import console, print_json, print_table, printable
 
@@ -34,6 +36,7 @@ def run(
     agent: AgentOption,
     seed: SeedOption = 0,
     tools: ToolsOption = None,
+    memory: MemoryOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
     design: DesignOption = None,
@@ -45,8 +48,11 @@ def run(
     """Run one episode, and show its task, timeline and metrics."""
     (agent,) = expand_agents([agent], model, base_url, design, llm_settings)
     compiled = compile_scenario(scenario, assignments, allow_foreign_code)
+    memory_json = parse_memory(memory, compiled)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        episode = run_episode(compiled, resolve_agent(agent), seed, tools, {})
+        episode = run_episode(
+            compiled, resolve_agent(agent), seed, tools, {}, memory_json=memory_json
+        )
     if as_json:
         print_json(_as_data(episode))
     else:
@@ -74,6 +80,7 @@ def _as_data(episode: Episode) -> dict[str, Any]:
         "error": episode.error,
         "calls": [{key: getattr(call, key) for key in call_keys} for call in episode.calls],
         "events": [*map(to_json, episode.events)],
+        **({} if episode.memory is None else {"memory": episode.memory}),
         "digest": episode.digest,
         "repro": episode.repro,
     }

@@ -23,12 +23,14 @@ from complexmcp.terminal.options import (
     ForeignCodeFlag,
     JsonFlag,
     LlmOption,
+    MemoryOption,
     ModelOption,
     ScenarioArgument,
     SetOption,
     ToolsOption,
     compile_scenario,
     expand_agents,
+    parse_memory,
 )
 from complexmcp.terminal.output import console, print_json, printable
 
@@ -40,6 +42,7 @@ def shrink(
     agent: AgentOption,
     seed: Annotated[int, typer.Option(help="A seed on which the agent fails.")] = 0,
     tools: ToolsOption = None,
+    memory: MemoryOption = None,
     budget: Annotated[int, typer.Option(help="The most runs to shrink with.")] = shrinking.BUDGET,
     out: OutOption = None,
     model: ModelOption = None,
@@ -55,7 +58,8 @@ def shrink(
     with _guard_output(as_json):
         compiled = compile_scenario(scenario, assignments, allow_foreign_code)
         agent_spec = resolve_agent(agent)
-        episode = run_episode(compiled, agent_spec, seed, tools, {})
+        memory_json = parse_memory(memory, compiled)
+        episode = run_episode(compiled, agent_spec, seed, tools, {}, memory_json=memory_json)
         shrunk = shrinking.shrink(compiled, episode, agent_spec, budget)
     data, lines = _report_failure(shrunk, agent_spec, out)
     _show(data, lines, as_json)

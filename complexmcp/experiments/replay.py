@@ -73,7 +73,14 @@ def rerun(compiled: CompiledScenario, episode: Episode, agent_spec: AgentSpec) -
     """Run the episode again with an agent that should act alike, and compare the traces."""
     if compiled.has_mcp_servers or compiled.has_foreign_code:
         raise ReplayError("it would call real servers again; replay it without rerun")
-    again = run_episode(compiled, agent_spec, episode.seed, episode.tools, episode._extra_metrics)
+    again = run_episode(
+        compiled,
+        agent_spec,
+        episode.seed,
+        episode.tools,
+        episode._extra_metrics,
+        memory_json=episode._starting_memory_json,
+    )
     return _check_same(compiled, episode, replace(again, _arguments=episode._arguments))
 
 

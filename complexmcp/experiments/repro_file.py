@@ -1,7 +1,6 @@
 """This module writes a shrunk failure as a scenario file, under the line that reproduces it."""
 
 import os
-import shlex
 from io import StringIO
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def format_repro_line(episode: Episode, agent_argument: str, path: Path | None) 
         return episode.repro
     permissions = [each for each in episode._arguments if each == "--allow-foreign-code"]
     place = ("--agent", agent_argument, "--seed", str(episode.seed))
-    return shlex.join(("complexmcp", "run", str(path), *permissions, *place))
+    return episode._format_command((str(path), *permissions, *place))
 
 
 def format_yaml(episode: Episode, folder: Path) -> str:

@@ -195,7 +195,10 @@ class _Search:
             if self._runs == self._budget:
                 raise _OutOfRuns
             self._runs += 1
-            episode = run_episode(compiled, self._agent_spec, seed, None, {})
+            memory_json = self._original._starting_memory_json
+            episode = run_episode(
+                compiled, self._agent_spec, seed, None, {}, memory_json=memory_json
+            )
             self._flaky |= expected not in (None, episode.digest)
             if fails(episode) and (
                 gave_up_unproven(self._original) or not gave_up_unproven(episode)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from complexmcp.processes.drawing import CaseDrawing
 
+_MAX_ARGUMENT_BYTES = 100_000
+
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
@@ -137,9 +139,9 @@ class Episode:
 
     @property
     def repro(self) -> str:
-        """Return a shell command that runs this episode again."""
+        """Return a shell command that runs this episode again, from the same memory if any."""
         place = ("--seed", str(self.seed), *(("--tools", str(self.tools)) if self.tools else ()))
-        return shlex.join(("complexmcp", "run", *self._arguments, *place))
+        return self._format_command((*self._arguments, *place))
 
     def plot(self, kind: str = "timeline", *, ax: "Axes | None" = None) -> "Figure":
         """Plot calls and faults over time (`timeline`), or the path through the steps (`dag`).
@@ -152,6 +154,17 @@ class Episode:
         return plot_episode(
             self.review, kind, agent=self.agent, scripted=self.scripted, seed=self.seed, ax=ax
         )
+
+    def _format_command(self, arguments: Sequence[str]) -> str:
+        """Return a `complexmcp run` line. A memory too long for an argument is piped to it."""
+        command = shlex.join(("complexmcp", "run", *arguments))
+        if self._starting_memory_json is None:
+            return command
+        text = json.dumps(json.loads(self._starting_memory_json), separators=(",", ":"))
+        quoted = shlex.quote(text)
+        if len(text) > _MAX_ARGUMENT_BYTES:
+            return f"printf %s {quoted} | {command} --memory -"
+        return f"{command} --memory {quoted}"
 
     def _draw_cases(self, most: int) -> "list[CaseDrawing]":
         from complexmcp.processes.drawing import draw_cases

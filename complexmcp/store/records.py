@@ -36,6 +36,7 @@ MAX_UNPACKED_BYTES = 1 << 30
 FIRED_RULES = "fired rules"
 """A key of a row that is no column of the data frame. No metric's name can have a space."""
 _CHECKSUM = "row checksum"
+_MAX_MEMORY_SHOWN = 300
 CASES_BY_SKILL = "cases_by_skill"
 """The column of a job's row that gives, for each skill, its right cases and all its cases."""
 HITS_BY_QUIRK = "hits_by_quirk"
@@ -125,9 +126,10 @@ def pack_episode(episode: Episode, key: Key, varied: Mapping[str, Any]) -> Store
     row_json = _dump_row(cells | {FIRED_RULES: episode._fired_rules})
     error_line = None
     if episode.ended_by in ("agent_error", "infra_error"):
-        error_line = (
-            f"{find_error_line(episode.error or '')[:200]}; reproduce with: {episode.repro}"
-        )
+        repro = episode.repro
+        if len(episode._starting_memory_json or "") > _MAX_MEMORY_SHOWN:
+            repro = f"the repro of seed {episode.seed}, episode {varied['episode']}"
+        error_line = f"{find_error_line(episode.error or '')[:200]}; reproduce with: {repro}"
     scored = episode.ended_by != "infra_error"
     return StoredEpisode(key, scored, row_json, pack_task(episode), pack_trace(episode), error_line)
 

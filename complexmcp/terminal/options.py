@@ -1,5 +1,6 @@
 """This module defines and parses the options that several commands share."""
 
+import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import typer
 from complexmcp.api.resolve import resolve_scenario, with_changes
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.runner.compiled import CompiledScenario
+from complexmcp.runner.memory import dump_memory
 from complexmcp.scenario.load import parse_yaml
 
 ScenarioArgument = Annotated[
@@ -30,6 +32,10 @@ SetOption = Annotated[
     typer.Option(
         "--set", metavar="KEY=VALUE", help="Override a scenario key, such as faults[0].rate=0.3."
     ),
+]
+MemoryOption = Annotated[
+    str | None,
+    typer.Option(metavar="JSON", help="The memory that the agent starts with, or - to read it."),
 ]
 
 AGENT_HELP = (
@@ -76,6 +82,20 @@ def parse_assignment(text: str) -> tuple[str, object]:
         raise ScenarioError(f'--set: expected KEY=VALUE, not "{text}"')
     with errors_from(f"--set {key}"):
         return key.strip(), parse_yaml(value, key)
+
+
+def parse_memory(text: str | None, compiled: CompiledScenario) -> str | None:
+    """Parse a `--memory`, which is a JSON object, or `-` for one on standard input."""
+    if text is None:
+        return None
+    try:
+        memory = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise ScenarioError(f"--memory: expected a JSON object ({error})") from None
+    try:
+        return dump_memory(memory, compiled.scenario)
+    except ValueError as problem:
+        raise ScenarioError(f"--memory: {problem}") from None
 
 
 def expand_agents(
