@@ -49,18 +49,15 @@ class Results:
 
         It shows the headline metrics, or those that `metrics` names, and any usage. Each has its
         mean, a 95% interval (`_low`, `_high`) and its count (`_n`). `by` splits the rows further:
-        by "task", "tier", "fault" or any other column.
+        by "task", "tier", "fault", a campaign's "episode", or any other column.
         """
-        from complexmcp.experiments.statistics import FAULT, summarise
+        from complexmcp.experiments.statistics import FAULT, summarise_run
 
         names, splits = self._check_metrics(metrics), [by] if isinstance(by, str) else list(by)
         for name in splits:
             if name not in (valid := [*self.df.columns, FAULT]):
                 raise ScenarioError(f"by: {unknown('column', name, valid)}")
-        names = [name for name in names if name not in splits]
-        table = summarise(self.df, [*self._axes, *splits, "fingerprint"], names)
-        table["fingerprint"] = table.pop("fingerprint")
-        return table
+        return summarise_run(self._view, splits, [name for name in names if name not in splits])
 
     def compare(
         self, a: Any, b: Any, *, along: str = "agent", metrics: Sequence[str] | None = None
@@ -96,6 +93,17 @@ class Results:
         calm._check_not_empty()
         return fault_cost(self._view, calm._view, names)
 
+    def learning(self, *, by: str = "agent", metric: str = "score") -> pd.DataFrame:
+        """Return what each agent of a campaign gained over its control, whose memory was wiped.
+
+        A row also has the episodes taken to avoid a quirk and to recover from a change, and the
+        memory's size and cost in tokens. `by="episode"` gives the learning curve, and `by="quirk"`
+        a row for each quirk. Intervals resample whole campaigns.
+        """
+        from complexmcp.experiments.learning import summarise_learning
+
+        return summarise_learning(self._view, by, self._check_metrics([metric])[0])
+
     def pass_hat_k(self, k: int) -> pd.DataFrame:
         """Return, for each cell, the chance that k trials of one seed all succeed."""
         from complexmcp.experiments.statistics import summarise_trials
@@ -124,14 +132,16 @@ class Results:
         return self._episode_at(rows.index[0])
 
     def plot(
-        self, kind: str = "tools", *, metric: str = "success", ax: Axes | None = None
+        self, kind: str = "tools", *, metric: str | None = None, ax: Axes | None = None
     ) -> Figure:
         """Plot a metric by tool count (`tools`), by fault (`faults`) or by job level (`levels`).
 
-        Given `ax`, it draws there and returns that figure.
+        `learning` plots a campaign's agents by episode, each beside its control. The default metric
+        is `score` for that, and else `success`. Given `ax`, it draws there and returns that figure.
         """
         from complexmcp.reports.plots import plot_run
 
+        metric = metric or ("score" if kind == "learning" else "success")
         return plot_run(self._view, kind, metric, ax)
 
     def report(self, path: str | os.PathLike[str]) -> Path:

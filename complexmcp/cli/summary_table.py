@@ -52,10 +52,30 @@ _RELIABILITY: _Columns = {
     "pass^k": lambda row: _format_share(row, "pass_hat_k"),
     "seeds": lambda row: f"{row['pass_hat_k_n']} of {row['pass_hat_k_n'] + row['dropped']}",
 }
+_GAINS: _Columns = {
+    "score": lambda row: _format_number(row["score"]),
+    "wiped": lambda row: _format_number(row["control_score"]),
+    "gain": lambda row: _format_interval(row, "gain", "+z.2f"),
+    "campaigns": lambda row: str(row["campaigns"]),
+    "pairs": _DIFFERENCES["pairs"],
+}
+_LESSONS: _Columns = {
+    "to avoid": lambda row: _format_episodes(row, "episodes_to_avoid"),
+    "to recover": lambda row: _format_episodes(row, "episodes_to_recover"),
+    "memory (bytes)": lambda row: _format_number(row["memory_bytes"], ",.0f"),
+    "extra tokens": lambda row: _format_number(row["extra_tokens"], "+z,.0f"),
+}
+_LESSONS_NOTE = (
+    "The episodes with a quirk at stake before it was first avoided, from the start or from a "
+    "change, with the control's in brackets. > marks a lower bound: some were never avoided."
+)
 
 
 def show_summary(results: Results, *, as_json: bool) -> None:
     """Print the means, then spending, pass^k, comparison and fault cost where they apply."""
+    if results._view.is_campaign:
+        show_learning(results, as_json=as_json)
+        return
     rows = _list_rows(results.summary())
     if as_json:
         print_json(rows)
@@ -86,6 +106,31 @@ def show_summary(results: Results, *, as_json: bool) -> None:
     _print_notes(df, rows)
 
 
+def show_learning(results: Results, *, as_json: bool) -> None:
+    """Print what each agent of a campaign gained from its memory, and how fast."""
+    rows = _list_rows(results.learning())
+    if as_json:
+        print_json(rows)
+        return
+    varied = [axis for axis in results._view.pooled_axes if axis not in _LABELS]
+    for title, columns in (("With memory and wiped", _GAINS), ("Quirks and memory", _LESSONS)):
+        for heading, section in _split_sections(rows, varied).items():
+            _print_section(title, heading, section, columns)
+            print()
+    _print_wrapped(_LESSONS_NOTE)
+    scripted = "* scripted: told the plan. " * any(row["scripted"] for row in rows)
+    _print_wrapped(f"{scripted}Ranges are 95% intervals over campaigns.")
+
+
+def _format_episodes(row: _Row, name: str) -> str:
+    """Format an agent's count of episodes and its control's, marking those that are censored."""
+    own, control = (
+        ">" * (row[f"{column}_censored"] > 0) + _format_number(row[column], ".1f")
+        for column in (name, f"control_{name}")
+    )
+    return own if control == "n/a" else f"{own} ({control})"
+
+
 def _print_notes(df: Any, rows: list[_Row]) -> None:
     from complexmcp.experiments.statistics import describe_infeasible
 
@@ -109,8 +154,8 @@ def _split_sections(rows: list[_Row], varied: list[str]) -> dict[tuple[str, ...]
         marks = {
             **{f"{key}={row[key]}": True for key in varied if key != FAULT_FREE},
             "without faults": row.get(FAULT_FREE),
-            "infeasible episodes": not row["feasible"],
-            "forbidden tasks": row["forbidden"],
+            "infeasible episodes": not row.get("feasible", True),
+            "forbidden tasks": row.get("forbidden"),
         }
         sections.setdefault(tuple(mark for mark in marks if marks[mark]), []).append(row)
     return sections

@@ -12,6 +12,9 @@ from complexmcp.store.header import Header
 if TYPE_CHECKING:
     import pandas as pd
 
+EPISODE = "episode"
+"""The column that gives an episode's place in its campaign."""
+
 
 @dataclass(frozen=True, slots=True)
 class RunView:
@@ -23,6 +26,15 @@ class RunView:
     header: Header
     episode_at: Callable[[int], Episode]
     """Loads the episode with this label in the index of `df`."""
+
+    @property
+    def is_campaign(self) -> bool:
+        return EPISODE in self.axes
+
+    @property
+    def pooled_axes(self) -> list[str]:
+        """The axes of a table in which each campaign's episodes are taken together."""
+        return [axis for axis in self.axes if axis != EPISODE]
 
     def load_episodes(self) -> Iterator[tuple[dict[str, Any], int, Episode]]:
         """Yield each episode after its cell and its trial, with one trace in memory at a time."""

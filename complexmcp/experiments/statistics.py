@@ -17,7 +17,7 @@ from complexmcp.core.values import canonical
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.intervals import Estimate, Integers, estimate, estimate_difference
 from complexmcp.experiments.reliability import check_k, compute_pass_chance
-from complexmcp.experiments.run_view import RunView
+from complexmcp.experiments.run_view import EPISODE, RunView
 from complexmcp.scenario.section import unknown
 from complexmcp.scoring.metrics import AMOUNT, COUNT, RATE, SCALES, SHARE, Scale
 from complexmcp.store.database import Store
@@ -55,9 +55,20 @@ def summarise(df: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd
     for row, places in _split_cells(df, _add_scripted(by)):
         row |= {"episodes": len(places), "scored": int(scored[places].sum())}
         for metric, scale in scales.items():
-            row |= _make_columns(metric, estimate(values[metric][places], seeds[places], scale))
+            row |= make_columns(metric, estimate(values[metric][places], seeds[places], scale))
         table.append(row)
     return pd.DataFrame(table)
+
+
+def summarise_run(run: RunView, splits: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:
+    """Return the means of each cell. A whole campaign has its first episode's fingerprint."""
+    df = run.df
+    if run.is_campaign and EPISODE not in splits:
+        cells = df.sort_values(EPISODE).groupby(run.pooled_axes, dropna=False)
+        df = df.assign(fingerprint=cells["fingerprint"].transform("first"))
+    table = summarise(df, [*run.pooled_axes, *splits, "fingerprint"], metrics)
+    table["fingerprint"] = table.pop("fingerprint")
+    return table
 
 
 def _repeat_by_fault(df: pd.DataFrame) -> pd.DataFrame:
@@ -92,7 +103,7 @@ def summarise_trials(df: pd.DataFrame, by: Sequence[str], k: int) -> pd.DataFram
         chances = np.array([compute_pass_chance(wins[each], trials[each], k) for each in kept])
         found = estimate(chances, kept, RATE if trials.max() == k else SHARE)
         dropped = len(trials) - len(kept)
-        table.append(row | {"k": k, **_make_columns("pass_hat_k", found), "dropped": dropped})
+        table.append(row | {"k": k, **make_columns("pass_hat_k", found), "dropped": dropped})
     return pd.DataFrame(table)
 
 
@@ -109,8 +120,9 @@ def compare(
     """
     _check_pairable(run, along)
     is_first, is_second = (_select_side(run, along, value) for value in (a, b))
-    by = [axis for axis in run.axes if axis != along]
-    on, both = [*by, "seed"], run.df[is_first | is_second]
+    by = [axis for axis in run.pooled_axes if axis != along]
+    on = [*(axis for axis in run.axes if axis != along), "seed"]
+    both = run.df[is_first | is_second]
     pairs = both.groupby(on, sort=False, dropna=False)
     both = both.assign(
         feasible=pairs["feasible"].transform("all"), forbidden=pairs["forbidden"].transform("any")
@@ -186,7 +198,7 @@ def fault_cost_by_kind(run: RunView, faulty: pd.DataFrame, metric: str) -> pd.Da
     ):
         by_seed = rows.groupby("seed")["cost"].mean().round(12).to_numpy()
         found = estimate_difference(by_seed, scale)
-        table.append({"agent": agent, FAULT: kind, **_make_columns(metric, found)})
+        table.append({"agent": agent, FAULT: kind, **make_columns(metric, found)})
     return pd.DataFrame(table)
 
 
@@ -221,6 +233,7 @@ def _tabulate_differences(
     """Return a row for each cell of `wanted`, from one pair of episodes per seed.
 
     The second of a pair is found by the `on` columns alone, so that it can serve several cells.
+    A campaign has a pair for each episode, and their mean is its seed's difference.
     """
     own = list(dict.fromkeys([*by, *on]))
     pairs = wanted[list(dict.fromkeys([*own, *_NEVER_MIXED]))].drop_duplicates()
@@ -234,10 +247,13 @@ def _tabulate_differences(
     scales = {name: find_scale(wanted, name) for name in metrics}
     table = []
     for row, places in _split_cells(pairs, by):
-        row |= {"pairs": int(used[places].sum()), "dropped": int((~used[places]).sum())}
+        seeds = pairs["seed"].to_numpy()[places]
+        count, paired = len(set(seeds)), len(set(seeds[used[places]]))
+        row |= {"pairs": paired, "dropped": count - paired}
         for name, scale in scales.items():
-            found = estimate_difference(differences[name][places], scale)
-            row |= _make_columns(name, found) | {f"{name}_dropped": len(places) - found.n}
+            by_seed = pd.Series(differences[name][places]).groupby(seeds, sort=False).mean()
+            found = estimate_difference(by_seed.round(12).to_numpy(), scale)
+            row |= make_columns(name, found) | {f"{name}_dropped": count - found.n}
         table.append(row)
     return pd.DataFrame(table)
 
@@ -291,7 +307,7 @@ def find_scale(df: pd.DataFrame, metric: str) -> Scale:
     return RATE if pd.api.types.infer_dtype(df[metric]) == "boolean" else Scale()
 
 
-def _make_columns(metric: str, found: Estimate) -> dict[str, float]:
+def make_columns(metric: str, found: Estimate) -> dict[str, float]:
     return {
         metric + end: value for end, value in zip(("", "_low", "_high", "_n"), found, strict=True)
     }

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from complexmcp.experiments.learning import summarise_learning
 from complexmcp.experiments.run_view import RunView
 from complexmcp.experiments.statistics import describe_infeasible, summarise
 from complexmcp.rendering.html import write
@@ -57,6 +58,7 @@ def write_page(run: RunView, path: Path) -> Path:
         scenario_json=json.dumps(run.header.scenario, indent=2, ensure_ascii=False),
         rankings=[(each, _summarise_cells(each)) for each in ranked],
         jobs=tabulate_jobs(df),
+        learning=_describe_learning(run) if run.is_campaign else None,
         plots={
             f"Success by {by}": plot_run(run, kind, "success"),
             f"Score by {by}": plot_run(run, kind, "score"),
@@ -81,6 +83,16 @@ def choose_sample(df: pd.DataFrame) -> list[int]:
     turn = fresh_first.groupby(outcome, dropna=False).cumcount()
     chosen = df.loc[turn.sort_values(kind="stable").index[:SAMPLE_SIZE]]
     return list(chosen.sort_index().sort_values("failure", kind="stable").index)
+
+
+def _describe_learning(run: RunView) -> dict[str, Any]:
+    """Return a campaign's plot, and its rows by agent, quirk and episode."""
+    tables = {
+        by: summarise_learning(run, by, "score").to_dict("records")
+        for by in ("agent", "quirk", "episode")
+    }
+    varying = [name for name in run.pooled_axes[1:] if run.df[name].nunique(dropna=False) > 1]
+    return {"plot": plot_run(run, "learning", "score"), "varying": varying, **tables}
 
 
 def _summarise_cells(ranking: Ranking) -> list[dict[Hashable, Any]]:

@@ -10,11 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from complexmcp.core.errors import ScenarioError
 from complexmcp.experiments.grid import FAULT_FREE
-from complexmcp.experiments.run_view import RunView
+from complexmcp.experiments.learning import summarise_learning
+from complexmcp.experiments.run_view import EPISODE, RunView
 from complexmcp.experiments.statistics import FAULT, fault_cost_by_kind, is_scored, summarise
 from complexmcp.rendering.canvas import (
     BLUE,
@@ -35,12 +37,22 @@ from complexmcp.scenario.section import unknown
 
 _COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, INK, SKY, GREY)
 _MARKERS = "osD^vPX"
+_SIDES: dict[str, dict[str, Any]] = {
+    "": {"label": "with memory", "color": BLUE, "marker": "o", "markersize": 4},
+    "control_": {"label": "wiped", "color": RED, "marker": "x", "markersize": 4, "linestyle": "--"},
+}
+"""How an agent and its control are drawn, by the prefix of their columns."""
 
 
 def plot_run(run: RunView, kind: str, metric: str, ax: Axes | None = None) -> Figure:
     """Plot the feasible episodes, or failing those the next population, and say which."""
     by_fault = _plot_fault_cost if FAULT_FREE in run.df else _plot_fault_means
-    kinds = {"tools": _plot_means, "faults": by_fault, "levels": _plot_levels}
+    kinds = {
+        "tools": _plot_means,
+        "faults": by_fault,
+        "levels": _plot_levels,
+        "learning": _plot_learning,
+    }
     if kind not in kinds:
         raise ScenarioError(f"plot: {unknown('plot', kind, kinds)}")
     drawn = split_populations(run.df)[0]
@@ -106,6 +118,56 @@ def _plot_levels(run: RunView, drawn: Population, metric: str, ax: Axes | None) 
     others = [name for name in run.axes[1:] if name != "tasks"]
     by_level = replace(run, axes=["agent", "level", *others])
     return _plot_means(by_level, replace(drawn, df=jobs), metric, ax)
+
+
+def _plot_learning(run: RunView, drawn: Population, metric: str, ax: Axes | None) -> Figure:
+    """Plot a campaign's metric by episode, with a panel for each agent and its control."""
+    curves, totals = (summarise_learning(run, by, metric) for by in (EPISODE, "agent"))
+    columns = 2 if len(totals) == 4 else min(3, len(totals))
+    rows = math.ceil(len(totals) / columns)
+    scripted = " * Scripted: told the plan." if totals["scripted"].any() else ""
+    sheet = make_panels(
+        ax,
+        (3.6 + 2.6 * columns, 1.2 + 2.7 * rows),
+        f"{_format_title(drawn.df, metric)} by episode",
+        f"Means over campaigns, with 95% intervals. The gain is paired.{scripted}",
+        rows=rows,
+        widths=[1] * columns,
+    )
+    grid = sheet.axes
+    while len(grid) > len(totals):
+        grid.pop().remove()
+    varying = [name for name in run.pooled_axes[1:] if totals[name].nunique(dropna=False) > 1]
+    length = len(curves) // len(totals)
+    for place, (axes, total) in enumerate(zip(grid, totals.to_dict("records"), strict=True)):
+        if place:
+            axes.sharey(grid[0])
+        _draw_learning(axes, curves.iloc[place * length : (place + 1) * length], metric)
+        named = [f"{label(name, 20)} = {label(total[name], 20)}" for name in varying]
+        title = ", ".join([agent_label(total["agent"], total["scripted"]), *named])
+        axes.set_title(f"{title}\n{_describe_gain(total)}", fontsize=9)
+        axes.set_ylabel("" if place % columns else label(metric))
+    legend = make_legend({side: _SIDES[side] for side in _SIDES if totals[side + metric].count()})
+    sheet.add_legend("right center", **legend)
+    return sheet.figure
+
+
+def _draw_learning(axes: Axes, curve: pd.DataFrame, metric: str) -> None:
+    for side, style in reversed(_SIDES.items()):
+        mean, low, high = (curve[side + metric + end] for end in ("", "_low", "_high"))
+        axes.fill_between(curve[EPISODE], low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.plot(curve[EPISODE], mean, **style)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel(EPISODE)
+    axes.grid(axis="y")
+
+
+def _describe_gain(row: dict[Any, Any]) -> str:
+    if not row["gain_n"]:
+        return f"no pairs with a control, n={row['campaigns']}"
+    form = "+z.2f" if abs(row["gain"]) < 10 else "+z,.0f"
+    ends = f" ({row['gain_low']:{form}} to {row['gain_high']:{form}})" if row["gain_n"] > 1 else ""
+    return f"gain {row['gain']:{form}}{ends}, n={row['gain_n']}"
 
 
 def _plot_fault_cost(run: RunView, drawn: Population, metric: str, ax: Axes | None) -> Figure:
