@@ -113,8 +113,13 @@ def show_learning(results: Results, *, as_json: bool) -> None:
         print_json(rows)
         return
     varied = [axis for axis in results._view.pooled_axes if axis not in _LABELS]
-    for title, columns in (("With memory and wiped", _GAINS), ("Quirks and memory", _LESSONS)):
-        for heading, section in _split_sections(rows, varied).items():
+    with_tokens = [row for row in _list_rows(results.summary()) if row.get("input_tokens_n")]
+    for title, shown, columns in (
+        ("Spent in an episode", with_tokens, _SPENDING),
+        ("With memory and wiped", rows, _GAINS),
+        ("Quirks and memory", rows, _LESSONS),
+    ):
+        for heading, section in _split_sections(shown, varied).items():
             _print_section(title, heading, section, columns)
             print()
     _print_wrapped(_LESSONS_NOTE)

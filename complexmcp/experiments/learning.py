@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.experiments.campaign import EPISODE, WIPED
 from complexmcp.experiments.intervals import estimate, estimate_difference
-from complexmcp.experiments.run_view import EPISODE, RunView
+from complexmcp.experiments.run_view import RunView
 from complexmcp.experiments.statistics import find_scale, is_scored, make_columns
 from complexmcp.scenario.model import QUIRKS
 from complexmcp.scenario.section import unknown
@@ -22,7 +24,6 @@ from complexmcp.store.records import HITS_BY_QUIRK
 
 _Row: TypeAlias = dict[str, Any]
 
-WIPED = " (wiped)"
 _PAIR = ["seed", "trial", EPISODE]
 _STRETCH = ["seed", "trial", "quirk", "since"]
 """A stretch is the part of a campaign in which one quirk stays the same."""
@@ -160,7 +161,9 @@ def _list_stretches(pairs: _Pairs) -> pd.DataFrame:
     outcomes: dict[tuple[Any, ...], list[tuple[int, list[bool | None]]]] = {}
     played = (side[["quirks", "succeeded"]].to_numpy() for side in pairs.sides.values())
     for (seed, trial, episode), *sides in zip(pairs.agent.index, *played, strict=True):
-        quirks = [json.loads(text) if isinstance(text, str) else {} for text, _ in sides]
+        quirks: list[_Row] = [
+            json.loads(text) if isinstance(text, str) else {} for text, _ in sides
+        ]
         for kind, fact in quirks[0].items():
             if fact["at_stake"]:
                 avoided = [
@@ -213,8 +216,8 @@ def _by_campaign(values: "pd.Series[float]") -> "pd.Series[float]":
 
 def _average(name: str, values: "pd.Series[float]", scale: Scale) -> _Row:
     means = _by_campaign(values)
-    return make_columns(name, estimate(means.to_numpy(), means.index.to_numpy(), scale))
+    return make_columns(name, estimate(np.asarray(means, float), means.index.to_numpy(), scale))
 
 
 def _average_difference(name: str, values: "pd.Series[float]", scale: Scale) -> _Row:
-    return make_columns(name, estimate_difference(_by_campaign(values).to_numpy(), scale))
+    return make_columns(name, estimate_difference(np.asarray(_by_campaign(values), float), scale))

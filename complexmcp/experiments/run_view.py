@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from complexmcp.experiments.campaign import EPISODE
 from complexmcp.runner.episode import Episode
 from complexmcp.store.header import Header
 
 if TYPE_CHECKING:
     import pandas as pd
-
-EPISODE = "episode"
-"""The column that gives an episode's place in its campaign."""
 
 
 @dataclass(frozen=True, slots=True)

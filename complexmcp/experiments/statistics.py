@@ -14,10 +14,11 @@ import pandas as pd
 from complexmcp.core.agent import Usage
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.values import canonical
+from complexmcp.experiments.campaign import EPISODE
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.intervals import Estimate, Integers, estimate, estimate_difference
 from complexmcp.experiments.reliability import check_k, compute_pass_chance
-from complexmcp.experiments.run_view import EPISODE, RunView
+from complexmcp.experiments.run_view import RunView
 from complexmcp.scenario.section import unknown
 from complexmcp.scoring.metrics import AMOUNT, COUNT, RATE, SCALES, SHARE, Scale
 from complexmcp.store.database import Store
@@ -252,7 +253,7 @@ def _tabulate_differences(
         row |= {"pairs": paired, "dropped": count - paired}
         for name, scale in scales.items():
             by_seed = pd.Series(differences[name][places]).groupby(seeds, sort=False).mean()
-            found = estimate_difference(by_seed.round(12).to_numpy(), scale)
+            found = estimate_difference(np.asarray(by_seed.round(12), float), scale)
             row |= make_columns(name, found) | {f"{name}_dropped": count - found.n}
         table.append(row)
     return pd.DataFrame(table)

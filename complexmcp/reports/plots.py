@@ -14,9 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.experiments.campaign import EPISODE
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.learning import summarise_learning
-from complexmcp.experiments.run_view import EPISODE, RunView
+from complexmcp.experiments.run_view import RunView
 from complexmcp.experiments.statistics import FAULT, fault_cost_by_kind, is_scored, summarise
 from complexmcp.rendering.canvas import (
     BLUE,

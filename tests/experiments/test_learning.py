@@ -6,6 +6,8 @@ import math
 import pandas as pd
 import pytest
 
+import complexmcp as cm
+from complexmcp.cli.summary_table import show_summary
 from complexmcp.core.errors import ScenarioError
 from complexmcp.experiments.learning import summarise_learning
 from complexmcp.experiments.run_view import RunView
@@ -174,3 +176,38 @@ def test_a_bad_question_about_learning_names_the_cause():
         summarise_learning(run, "quirks", "score")
     with pytest.raises(ScenarioError, match="no campaign"):
         summarise_learning(RunView(run.df, ["agent"], None, None), "agent", "score")
+
+
+class Diarist(cm.AgentUnderTest):
+    async def solve_task(self, task_description):
+        self.memory["notes"] = self.memory.get("notes", "") + "<b>"
+        return cm.TaskSolution()
+
+
+@pytest.fixture(scope="module")
+def results():
+    return cm.campaign("calm", agents=[Diarist], seeds=range(2), episodes=3, workers=0)
+
+
+def test_a_real_campaign_is_summarised_whole_and_plotted_beside_its_control(results):
+    assert list(results.summary()["episodes"]) == [6, 6]
+    assert list(results.compare(Diarist, "Diarist (wiped)")["pairs"]) == [2]
+    (axes,) = results.plot("learning").axes
+    curve = results.learning(by="episode")
+    assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {
+        "with memory": list(curve["score"]),
+        "wiped": list(curve["control_score"]),
+    }
+
+
+def test_the_report_has_a_section_on_learning_and_shows_memory_as_text(results, tmp_path):
+    page = results.report(tmp_path / "report.html").read_text()
+    assert 'id="learning"' in page
+    assert "&lt;b&gt;" * 3 in page
+
+
+def test_the_terminal_shows_the_gain_in_80_columns(results, capsys):
+    show_summary(results, as_json=False)
+    lines = capsys.readouterr().out.splitlines()
+    assert any("Diarist" in line and "+0.00" in line and "6 of 6" in line for line in lines)
+    assert max(map(len, lines)) <= 80
