@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -28,8 +28,7 @@ from complexmcp.mcp_server.http import HttpHost, refuse
 from complexmcp.mcp_server.server import EpisodeMcpServer
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.episode import Episode
-from complexmcp.runner.session import start_session
-from complexmcp.scenario.load import apply_overrides
+from complexmcp.runner.session import compile_episode, start_session
 from complexmcp.scenario.model import MAX_EPISODES
 from complexmcp.sim.clock import DaemonThreads
 from complexmcp.store.database import Store
@@ -99,7 +98,7 @@ class ServedRun:
         self.unscored_seeds: list[int] = []
         self._warn = warn
         self._lock_file = out / "trials.lock" if out else ":memory:"
-        self._variant_for = lru_cache(partial(_make_variant, compiled))
+        self._variant_for = lru_cache(lambda n: Variant({EPISODE: n}, compile_episode(compiled, n)))
         self.store = Store(out)
         campaign = compiled.scenario.campaign
         if campaign and campaign.episode:
@@ -159,13 +158,6 @@ class ServedRun:
         """Record that a seed has no score, and warn with the reason in one line."""
         self.unscored_seeds.append(seed)
         self._warn(f"Seed {seed} has no score: {find_error_line(str(why))}")
-
-
-def _make_variant(compiled: CompiledScenario, episode: int) -> Variant:
-    """Return a campaign's episode, as `cm.campaign` would make it."""
-    scenario = apply_overrides(compiled.scenario, {"campaign.episode": episode})
-    arguments = (*compiled.arguments, "--set", f"campaign.episode={episode}")
-    return Variant({EPISODE: episode}, compiled.with_scenario(scenario, arguments))
 
 
 class ServedEpisode:

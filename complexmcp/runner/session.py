@@ -22,6 +22,7 @@ from complexmcp.runner.memory import EMPTY
 from complexmcp.runner.memory_tools import SPECS, MemoryTools
 from complexmcp.runner.run import run_episode
 from complexmcp.runner.runner import AgentSpec
+from complexmcp.scenario.load import apply_overrides
 from complexmcp.sim import watchdog
 from complexmcp.sim.clock import DaemonThreads, VirtualLoop
 from complexmcp.sim.registry import Registry
@@ -110,6 +111,13 @@ class EpisodeSession:
     def _start_clock(self) -> None:
         if self._real:
             self._loop.follow_wall()
+
+
+def compile_episode(compiled: CompiledScenario, episode: int) -> CompiledScenario:
+    """Return the scenario for one episode of a campaign, as `cm.campaign` would make it."""
+    scenario = apply_overrides(compiled.scenario, {"campaign.episode": episode})
+    arguments = (*compiled.arguments, "--set", f"campaign.episode={episode}")
+    return compiled.with_scenario(scenario, arguments)
 
 
 def start_session(

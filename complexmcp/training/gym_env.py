@@ -77,19 +77,18 @@ class GymEnv(gymnasium.Env[str, str]):
     ) -> tuple[str, dict[str, Any]]:
         """Start an episode. `seed` seeds the draws from the split.
 
-        `options={"seed": n}` picks one of the split's episodes.
+        `options={"seed": n}` picks one of the split's episodes. In a campaign,
+        `options={"next": True}` starts the episode after the last one, with its memory.
         """
         super().reset(seed=seed)
-        chosen = self._choose_seed(options or {})
-        self.close()
-        self._rollout = rollout = Rollout(self._compiled, chosen, self._tools, label="gymnasium")
+        self._rollout = rollout = self._start(options or {})
         self._paid = 0.0
         seen = {
             "task": rollout.description,
             "actions": _ACTIONS,
             "tools": dump_tools(rollout.tools),
         }
-        return _encode_observation(seen), {"seed": chosen}
+        return _encode_observation(seen), {"seed": rollout.seed}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         """Take an action. An answer terminates the episode, and any other ending truncates it."""
@@ -121,10 +120,19 @@ class GymEnv(gymnasium.Env[str, str]):
         if self._rollout:
             self._rollout.finish()
 
-    def _choose_seed(self, options: dict[str, Any]) -> int:
+    def _start(self, options: dict[str, Any]) -> Rollout:
         for key in options:
-            if key != "seed":
-                raise ScenarioError(f"options: {unknown('key', str(key), ['seed'])}")
+            if key not in ("seed", "next"):
+                raise ScenarioError(f"options: {unknown('key', str(key), ['seed', 'next'])}")
+        if options.get("next"):
+            if not self._rollout or "seed" in options:
+                raise ScenarioError("options: next follows an earlier reset, and keeps its seed")
+            return self._rollout.start_next()
+        chosen = self._choose_seed(options)
+        self.close()
+        return Rollout(self._compiled, chosen, self._tools, label="gymnasium")
+
+    def _choose_seed(self, options: dict[str, Any]) -> int:
         seeds = self._seeds
         if "seed" not in options:
             return int(self.np_random.integers(seeds.start, seeds.stop))

@@ -13,7 +13,7 @@ from complexmcp.core.trace import End
 from complexmcp.mcp_server.server import parse_submission
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.episode import Episode
-from complexmcp.runner.session import start_session
+from complexmcp.runner.session import compile_episode, start_session
 from complexmcp.scenario.section import unknown
 from complexmcp.scoring.review import Review
 from complexmcp.sim.threads import EpisodeOver
@@ -33,17 +33,25 @@ class Rollout:
     """
 
     def __init__(
-        self, compiled: CompiledScenario, seed: int, tools: int | None, *, label: str
+        self,
+        compiled: CompiledScenario,
+        seed: int,
+        tools: int | None,
+        *,
+        label: str,
+        memory_json: str | None = None,
     ) -> None:
         self.seed = to_int("seed", seed)
         size = None if tools is None else to_int("tools", tools)
         self.episode: Episode | None = None
         """The episode, once it has ended."""
         self.tools: list[ToolSpec] = []
-        self._session, self._ended = start_session(compiled, self.seed, size, label=label)
+        self._session, self._ended = start_session(
+            compiled, self.seed, size, label=label, memory_json=memory_json
+        )
         self._finalizer = weakref.finalize(self, self._session.close)
         self.description = self._session.task_description
-        self._compiled = compiled
+        self._compiled, self._size = compiled, size
         self._turns_left = compiled.scenario.limits.turns
         if compiled.task(self.seed).process:  # It raises the limits to fit its size.
             self._turns_left = compiled.config(self.seed, size).scenario.limits.turns
@@ -98,6 +106,14 @@ class Rollout:
             self._session.close(why)
             self.episode = self._ended.result()
         return self.episode
+
+    def start_next(self) -> "Rollout":
+        """End this episode, and start the campaign's next with the memory that it leaves."""
+        if not (campaign := self._compiled.scenario.campaign):
+            raise ScenarioError("only a scenario with a campaign key has a next episode")
+        ended, compiled = self.finish(), compile_episode(self._compiled, campaign.episode + 1)
+        memory_json = ended._end.memory_json
+        return Rollout(compiled, self.seed, self._size, label=ended.agent, memory_json=memory_json)
 
     def measure_progress(self) -> float:
         """Return the share of the golden steps achieved so far, or a process's conformance."""

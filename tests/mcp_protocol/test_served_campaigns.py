@@ -94,6 +94,18 @@ def test_memory_tools_take_no_call_and_no_time_and_exist_only_in_a_campaign():
     plain.finish()
 
 
+def test_gymnasium_passes_the_memory_on_only_to_the_next_episode():
+    env = pytest.importorskip("complexmcp.training.gym_env").GymEnv(SERIES, split="test")
+    with pytest.raises(cm.ScenarioError, match="follows an earlier reset"):
+        env.reset(options={"next": True})
+    for number, options in [(0, {"seed": 3}), (1, {"next": True}), (0, {"seed": 3})]:
+        seen, info = env.reset(options=options)
+        env.step('{"tool": "memory_write", "arguments": {"key": "lesson", "value": 1}}')
+        env.close()
+        assert (info["seed"], env.episode.scenario.campaign.episode) == (3, number)
+        assert ("lesson" in seen) == (number == 1)
+
+
 def test_episodes_go_in_order_with_their_memory_even_across_a_restart(tmp_path):
     with serving(tmp_path) as (_, post):
         first = post().json()
