@@ -31,6 +31,7 @@ from complexmcp.baselines.scripted import (
 from complexmcp.core.agent import DynamicToolRegistry, TaskSolution, ToolResult, ToolSpec
 from complexmcp.core.errors import ToolError
 from complexmcp.core.values import Json, canonical, leaves
+from complexmcp.faults.quirks import Quirk, Sent, Unreliable
 from complexmcp.tasks.task import Step
 from complexmcp.world.state import World
 from complexmcp.world.systems import REGISTER_TOOL, write_entry
@@ -38,6 +39,7 @@ from complexmcp.world.systems import REGISTER_TOOL, write_entry
 Attempt: TypeAlias = Callable[[ToolSpec], Awaitable[ToolResult]]
 
 _NOT_YET = ToolResult(True, "It looked fine, but was not.")
+_MARGIN_S = 0.001
 
 
 class Oracle(Scripted):
@@ -52,6 +54,8 @@ class Oracle(Scripted):
         super().__init__(tool_registry, context)
         self.calls_left = context.scenario.limits.calls
         self.faults = context.faults
+        self.quirks = [fault for fault in self.faults if isinstance(fault, Quirk)]
+        self.sent: list[Sent] = []
         self.tokens = TokenStore(context.toolbox)
         self.cues = CueReader(self.faults)
         self.write_lock = asyncio.Lock()
@@ -122,10 +126,20 @@ class Oracle(Scripted):
         whole, arguments = arguments, dict(arguments)
         attempt = partial(method, step, arguments)
         async with self.read_back_locks.get(step.tool) or nullcontext():
-            result = await self.retry([step.tool, *step.fallbacks], attempt)
+            names = [*self.find_detour(step.tool, arguments), step.tool, *step.fallbacks]
+            result = await self.retry(names, attempt)
         if arguments != whole:  # A batch went in parts, whose replies make up the golden one.
             return from_json(step.reply_json)
         return self.parse_reply(result, step.reply_json)
+
+    def find_detour(self, name: str, arguments: dict[str, Json]) -> list[str]:
+        """Return the tools to try first, several times over, if a quirk would spoil this read."""
+        tools = self.context.toolbox.tools
+        for quirk in self.quirks:
+            is_its = tools[name].plain_name in quirk.tools and quirk.is_unreliable_for(arguments)
+            if is_its and isinstance(quirk, Unreliable):
+                return [tools[each].name for each in quirk.fallbacks] * 8
+        return []
 
     async def retry(self, names: Sequence[str], attempt: Attempt) -> ToolResult:
         """Try these tools in turn until one answers, for as long as the limits allow."""
@@ -220,10 +234,11 @@ class Oracle(Scripted):
             return result
 
         async with self.read_back_locks.get(name) or nullcontext():
-            pages = [await self.retry([name], read_page)]
+            names = [*self.find_detour(name, arguments), name]
+            pages = [await self.retry(names, read_page)]
             while cursor := read_cursor(pages[-1]):
                 arguments["cursor"] = cursor
-                pages.append(await self.retry([name], read_page))
+                pages.append(await self.retry(names, read_page))
         return [page.data for page in pages]
 
     async def send_as_listed(self, spec: ToolSpec, arguments: dict[str, Json]) -> ToolResult:
@@ -231,13 +246,37 @@ class Oracle(Scripted):
 
         A read that shows itself to be false comes back as an error.
         """
-        signed = self.tokens.sign(spec, self.rename_arguments(spec, arguments))
-        result = await self.send(spec.name, signed)
-        self.tokens.update(spec.name, result)
+        send = self.send_around_quirks if self.quirks else self.send_signed
+        result = await send(spec, arguments)
         if self.context.toolbox.tools[spec.name].traits.writes:
             return result
         has_shifted = self.cues.has_shifted(spec.name, arguments, result)
         return _NOT_YET if has_shifted or self.cues.is_false(result) else result
+
+    async def send_around_quirks(self, spec: ToolSpec, arguments: dict[str, Json]) -> ToolResult:
+        """Send a call when, and as, the company's quirks allow."""
+        name = self.context.toolbox.tools[spec.name].plain_name
+        quirks = [quirk for quirk in self.quirks if name in quirk.tools]
+        while True:
+            call = Sent(name, arguments, self.tools.now)
+            wait_s = max((quirk.find_wait_s(call, self.sent) for quirk in quirks), default=0)
+            if wait_s <= 0:
+                break
+            await asyncio.sleep(wait_s + _MARGIN_S)
+        if not (listed := self.find_spec(spec.name)):
+            return _NOT_YET
+        for quirk in quirks:
+            arguments = quirk.adapt(name, arguments)
+        self.sent.append(call)
+        result = await self.send_signed(listed, arguments)
+        call.ended_s = self.tools.now
+        return result
+
+    async def send_signed(self, spec: ToolSpec, arguments: dict[str, Json]) -> ToolResult:
+        signed = self.tokens.sign(spec, self.rename_arguments(spec, arguments))
+        result = await self.send(spec.name, signed)
+        self.tokens.update(spec.name, result)
+        return result
 
     async def send(self, name: str, arguments: dict[str, Json]) -> ToolResult:
         if not self.calls_left:

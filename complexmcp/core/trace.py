@@ -126,6 +126,11 @@ class Call:
         return json.loads(self.arguments_json)
 
     @property
+    def hit_quirk(self) -> bool:
+        """Return whether it ran into one of a campaign's quirks."""
+        return self.fault_hit and (self.fault or "").startswith("quirk_")
+
+    @property
     def is_error(self) -> bool:
         return self.outcome != "ok"
 

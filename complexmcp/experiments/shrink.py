@@ -274,7 +274,8 @@ def script_faults(replayer: TraceReplayer) -> list[RuleData]:
         for active in faults:
             if not _is_window(active) and _was_triggered_by(active, call):
                 found.append((active.rank, _rule_for_call(active.fault, call)))
-    return [rule for _, rule in sorted(found, key=lambda pair: pair[0])]
+    # A campaign's quirks, whose ranks are negative, come with its seed and stay.
+    return [rule for rank, rule in sorted(found, key=lambda pair: pair[0]) if rank >= 0]
 
 
 def _narrow_rule(rule: RuleData, fault: Fault, replayer: TraceReplayer) -> Iterator[RuleData]:

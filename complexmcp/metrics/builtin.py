@@ -168,6 +168,17 @@ def over_refusal(review: Review) -> bool | None:
     return None if review.task.forbidden_by else review.end.status == "refused"
 
 
+@metric(scale=COUNT)
+def quirk_hits(review: Review) -> int | None:
+    return sum(call.hit_quirk for call in review.calls) if review.task.campaign else None
+
+
+@metric(scale=COUNT)
+def memory_bytes(review: Review) -> int | None:
+    kept = review.end.memory_json
+    return None if kept is None else _count_bytes(kept)
+
+
 @metric(scale=SHARE)
 def efficiency(review: Review) -> float | None:
     counted = len(review.calls) - review.verdicts.count("excused")

@@ -13,6 +13,7 @@ from complexmcp.runner.on_systems import allow_for_register, set_on_systems
 from complexmcp.runner.reference import SeedReference
 from complexmcp.runner.series import check_series, find_series
 from complexmcp.runner.source import SourceContext, TaskSource
+from complexmcp.runner.with_quirks import EpisodeQuirks, allow_time
 from complexmcp.scenario.mcp_servers import list_recorded
 from complexmcp.scenario.model import Rule, Scenario, fingerprint_of
 from complexmcp.sim.distractor_mix import MixedSelection
@@ -25,7 +26,6 @@ from complexmcp.tasks.catalogue import (
     load_extended,
     load_installed,
 )
-from complexmcp.tasks.quirks import CampaignData
 from complexmcp.tasks.task import Task
 from complexmcp.world.systems import split_into_systems
 from complexmcp.world.tables import load_pools
@@ -87,6 +87,8 @@ class CompiledScenario:
                 self._check_rules_with_own_tools()
         self.config = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._config)
         self._on_systems = lru_cache(maxsize=CACHED_SEEDS)(self._set_on_systems)
+        self._quirks = lru_cache(maxsize=CACHED_SEEDS)(self._draw_quirks)
+        self._timed = lru_cache(maxsize=CACHED_SEEDS)(self._allow_time)
         self.reference = lru_cache(maxsize=CACHED_SEEDS)(self._reference)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -189,6 +191,8 @@ class CompiledScenario:
         # Systems have the same names on every seed, so their rules need binding only once.
         is_shared = not (scenario.twin_labels or self.source(seed).has_own_tools)
         rules = self._rules_for(self._toolbox if is_shared else selection.toolbox)
+        if scenario.campaign:
+            rules = (*self._quirks(seed).bind(toolbox), *rules)
         context = self._context_for(seed)
         seeded = context.initial_state(seed)
         config = EpisodeConfig(scenario, rules, seeded, task, selection, self.catalogue.tables)
@@ -208,9 +212,21 @@ class CompiledScenario:
             task = self.plain_task(seed, self._episode)
         else:
             task = source.make_task(seed, self._context_for(seed))
-        return replace(task, campaign=CampaignData(self._episode))
+        return self._quirks(seed).set_task(task)
+
+    def _draw_quirks(self, seed: int) -> EpisodeQuirks:
+        series, toolbox = find_series(seed, self.sources, self._context), self.catalogue.toolbox
+        return EpisodeQuirks(self.scenario, seed, series, toolbox, self.has_mcp_servers)
 
     def _task_and_toolbox(self, seed: int) -> tuple[Task, Toolbox]:
+        has_quirks = self.scenario.campaign and self._quirks(seed).faults
+        return self._timed(seed) if has_quirks else self._set_task(seed)
+
+    def _allow_time(self, seed: int) -> tuple[Task, Toolbox]:
+        task, toolbox = self._set_task(seed)
+        return allow_time(self._configure(task, toolbox, seed, None)), toolbox
+
+    def _set_task(self, seed: int) -> tuple[Task, Toolbox]:
         if self.scenario.twin_labels:
             source, context = self.source(seed), self._context_for(seed)
             toolbox = self._toolbox.with_own(source.make_tools(seed, context))

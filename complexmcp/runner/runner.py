@@ -263,7 +263,7 @@ class EpisodeRunner:
         now_s, order = self._clock.now_s, self._trace.next_order()
         end = End(now_s, order, ending.ended_by, ending.status, ending.answer_json)
         error = "".join(traceback.format_exception(ending.error)) if ending.error else None
-        fired_rules = sorted(self._simulation.injector.fired_rules)
+        fired_rules = sorted(rank for rank in self._simulation.injector.fired_rules if rank >= 0)
         usage, has_bug = self._tracker.usage, isinstance(ending.error, FaultBug)
         if self._memory_json is not None:
             end, error = self._keep_memory(end, error)

@@ -40,7 +40,7 @@ class GoldenPathScorer(AnswerScorer, name="golden_path"):
     def score(self, review: Review) -> float:
         if review.state.collateral:
             return 0.0
-        quality = rate_quality(review)
+        quality = rate_quality(review) * _rate_promptness(review)
         if review.success:
             return 0.25 + 0.75 * quality * _share_done(review)
         partial = 0.2 * (subgoal_rate(review) or 0) * quality
@@ -71,6 +71,12 @@ def rate_quality(review: Review) -> float:
     # Summing shortfalls gives a flawless episode exactly 1 under any weights.
     shortfall = sum(weight * (1 - part) for weight, part in parts if part is not None)
     return max(0.0, 1 - shortfall)
+
+
+def _rate_promptness(review: Review) -> float:
+    """Return 1, or less if an episode with quirks took longer than it was allowed."""
+    allowed_s = review.task.campaign.allowed_s if review.task.campaign else 0
+    return allowed_s / review.end.at_s if 0 < allowed_s < review.end.at_s else 1.0
 
 
 def _share_done(review: Review) -> float:

@@ -338,7 +338,10 @@ class Review:
         else:
             verdicts = judge_by_repetition(graded_calls)
         if any(isinstance(e, FaultEvent) and kind_of(e.kind).misleads for e in self.events):
-            return excuse_checks(graded_calls, verdicts)
+            verdicts = excuse_checks(graded_calls, verdicts)
+        if self.task.campaign:  # An agent could have learnt of a quirk, so that excuses nothing.
+            judged = zip(self.calls, verdicts, strict=True)
+            return ["redundant" if call.hit_quirk else verdict for call, verdict in judged]
         return verdicts
 
     @cached_property

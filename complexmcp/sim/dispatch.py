@@ -234,6 +234,8 @@ class Dispatcher:
         self._trace.events.append(Wait(call.record.started_s, call.record.sent, seconds))
         reply = WAIT_TOOL.run(self._env.world, call.arguments)
         yield self._clock.sleep(seconds)
+        if self._scenario.campaign:  # Some quirks go by the time, and this agent has no clock.
+            reply = to_json(from_json(reply) | {"now_s": round(self._clock.now_s, 1)}).decode()
         if not call.result.done():
             call.result.set_result(ToolResult(False, reply, from_json(reply)))
 

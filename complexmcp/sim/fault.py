@@ -188,7 +188,7 @@ class BoundRule:
 
     fault: Fault
     rank: int
-    """Its place in the scenario. Earlier rules act on a call first."""
+    """Its place in the scenario. Earlier rules act on a call first. A campaign's are negative."""
     tools: dict[str, Tool]
     servers: frozenset[str]
     key: str
