@@ -1,7 +1,7 @@
 """Quirks are the faults that stay with a company through a campaign.
 
-The seed draws them (`runner/quirk_draws.py`), so no scenario can name one as a rule. Each goes by the
-time at which a call was sent, which an agent controls, and each says how an agent avoids it.
+The seed draws them (`runner/quirk_draws.py`), so no scenario can name one as a rule. Each goes by
+the time at which a call was sent, which an agent controls, and each says how an agent avoids it.
 """
 
 import math

@@ -116,7 +116,7 @@ def draw_quirk(
     changes_in = episode if rng.chance(change_rate) else None
     best: list[DrawnQuirk] = []
     most = 1
-    for candidates in PROPOSERS[kind](_Sample(tasks, toolbox), rng):
+    for candidates in PROPOSERS[f"quirk_{kind}"](_Sample(tasks, toolbox), rng):
         for drawn in (DrawnQuirk(each, changes_in) for each in candidates):
             count = min(ENOUGH_EPISODES, sum(drawn.is_at_stake(*each) for each in plans.items()))
             if count > most:
@@ -252,11 +252,11 @@ def _propose_preferences(sample: _Sample, rng: Rng) -> Candidates:
 
 
 PROPOSERS: dict[str, Callable[[_Sample, Rng], Candidates]] = {
-    "maintenance": _propose_windows,
-    "quota": _propose_quotas,
-    "format": _propose_formats,
-    "pause": _propose_pauses,
-    "unreliable": _propose_unreliable_reads,
-    "preference": _propose_preferences,
+    "quirk_maintenance": _propose_windows,
+    "quirk_quota": _propose_quotas,
+    "quirk_format": _propose_formats,
+    "quirk_pause": _propose_pauses,
+    "quirk_unreliable": _propose_unreliable_reads,
+    "quirk_preference": _propose_preferences,
 }
-"""The kinds of quirk, in the order in which they act on a call."""
+"""The quirks, by their kind of fault, in the order in which they act on a call."""

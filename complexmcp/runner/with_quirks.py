@@ -45,7 +45,8 @@ class EpisodeQuirks:
             return
         call_s = (latency.min_ms + latency.max_ms) / 2000 + scenario.think_s
         plan = plan_calls(task, call_s)
-        for kind in (each for each in PROPOSERS if each in campaign.quirks):
+        kinds = [fault.removeprefix("quirk_") for fault in PROPOSERS]
+        for kind in (each for each in kinds if each in campaign.quirks):
             if not (drawn := draw_quirk(kind, seed, series, toolbox, campaign.changes, call_s)):
                 _warn(f"on some seeds, the tasks give {kind} nothing to act on")
                 continue
