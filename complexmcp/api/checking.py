@@ -120,7 +120,7 @@ def _seeds_by_task(compiled: CompiledScenario, seeds: int) -> Iterator[tuple[str
     count = len(compiled.task_cycle)
     for turn, (place, source) in enumerate(compiled.task_cycle):
         label = f"task {source.name}" if source.name else f"tasks[{place}]"
-        yield label, range(turn, count * seeds, count)
+        yield label, range((turn - compiled.turn(0)) % count, count * seeds, count)
 
 
 def _check_tasks(compiled: CompiledScenario, seeds: int) -> Iterator[str]:

@@ -82,13 +82,14 @@ class _Search:
     def __init__(
         self, compiled: CompiledScenario, episode: Episode, agent_spec: AgentSpec, budget: int
     ) -> None:
-        place, source = compiled.task_cycle[episode.seed % len(compiled.task_cycle)]
-        entry = as_data(compiled.scenario, secrets=True)["tasks"][place]
+        place, source = compiled.task_cycle[compiled.turn(episode.seed)]
+        entries = as_data(compiled.scenario, secrets=True)["tasks"]
         alone = as_data(compiled.scenario, secrets=True) | {
             "name": f"{compiled.scenario.name.removesuffix('-shrunk')}-shrunk",
             "description": "",
             "version": None,
-            "tasks": [source.narrow(entry)],
+            # A campaign's task follows from those of its other episodes.
+            "tasks": entries if compiled.scenario.campaign else [source.narrow(entries[place])],
             "tools": episode.tools or None,
         }
         self._compiled = compiled.with_scenario(from_data(alone), ())
@@ -135,7 +136,7 @@ class _Search:
         return Shrunk(self._best, *sizes, self._runs, tuple(caveats), cases)
 
     def _list_items(self) -> list[int]:
-        return self._compiled.sources[0].list_items(self._best.task)
+        return self._compiled.source(self._original.seed).list_items(self._best.task)
 
     def _cut_task(self) -> bool:
         """Drop the items that the failure does not need, and return whether there were any."""
@@ -146,9 +147,11 @@ class _Search:
         """Return whether the agent fails with only these items, and if so keep them as the best."""
         if not items:
             return False
-        scenario, [source] = self._compiled.scenario, self._compiled.sources
-        [entry] = as_data(scenario, secrets=True)["tasks"]
-        scenario = apply_overrides(scenario, {"tasks": [source.keep_items(entry, items)]})
+        scenario = self._compiled.scenario
+        place, source = self._compiled.task_cycle[self._compiled.turn(self._original.seed)]
+        entries = as_data(scenario, secrets=True)["tasks"]
+        entries[place] = source.keep_items(entries[place], items)
+        scenario = apply_overrides(scenario, {"tasks": entries})
         cut = self._compiled.with_scenario(scenario, ())
         try:
             task = cut.task(self._original.seed)
@@ -182,7 +185,8 @@ class _Search:
         Rules that make a feasible task infeasible do not count. `base` gives another task.
         """
         base, plan, seed = base or self._compiled, merge_rules(rules), self._original.seed
-        key = canonical([plan, base.sources[0].list_items(self._original.task)])
+        items = base.source(self._original.seed).list_items(self._original.task)
+        key = canonical([plan, items])
         if key in self._harmless:
             return False
         try:

@@ -148,6 +148,6 @@ def check_series(campaign: Campaign, cycle: Sequence[tuple[int, TaskSource[Any]]
             )
         if source.is_fixed and campaign.episode >= len(cycle):
             raise ScenarioError(
-                f"campaign: task {source.name} is always the same, and a campaign repeats no "
+                f"campaign: tasks[{place}] is always the same, and a campaign repeats no "
                 f"request; run at most as many episodes as there are tasks, which is {len(cycle)}"
             )
