@@ -47,13 +47,15 @@ EXPORTS = {
         *("Phrasebook", "Subject"),
     },
     "complexmcp.llm": {
-        "agent(model, *, design='function-calling', k=10, ranker='bm25', context_tokens=None, "
-        "instructions=None, label=None, base_url=None, api_key=None, **settings)",
+        "agent(model, *, design='function-calling', k=10, ranker='bm25', memory=None, "
+        "context_tokens=None, instructions=None, label=None, base_url=None, api_key=None, "
+        "**settings)",
         "open_model(name, base_url=None, api_key=None, *, transform_schemas=True, "
         "remove_fields=(), retries=6, backoff_s=1.0, timeout_s=600.0, **settings)",
         *("Model", "ModelError", "SchemaError"),
         "Reply(response, input_tokens, output_tokens, cost_usd, first_token_s)",
         "by_embeddings(tools, query, k)",
+        *("Memory", "Experience(task, calls, ending)", "embed(texts)"),
         "convert_schema(schema, provider='gemini', *, depth=3)",
         "restore_arguments(arguments, schema, provider='gemini', *, depth=3)",
         "lint(name, schema, provider='gemini')",

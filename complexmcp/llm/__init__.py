@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from complexmcp.llm.factory import agent
+    from complexmcp.llm.memory import Experience, Memory
     from complexmcp.llm.models import Model, ModelError, Reply, open_model
-    from complexmcp.llm.retrieval import by_embeddings
+    from complexmcp.llm.retrieval import by_embeddings, embed
     from complexmcp.llm.schemas import SchemaError, convert_schema, lint, restore_arguments
 
 __all__ = [
+    "Experience",
+    "Memory",
     "Model",
     "ModelError",
     "Reply",
@@ -17,6 +20,7 @@ __all__ = [
     "agent",
     "by_embeddings",
     "convert_schema",
+    "embed",
     "lint",
     "open_model",
     "restore_arguments",
@@ -24,8 +28,9 @@ __all__ = [
 
 _HOMES = {
     "factory": ("agent",),
+    "memory": ("Experience", "Memory"),
     "models": ("Model", "ModelError", "Reply", "open_model"),
-    "retrieval": ("by_embeddings",),
+    "retrieval": ("by_embeddings", "embed"),
     "schemas": ("SchemaError", "convert_schema", "lint", "restore_arguments"),
 }
 

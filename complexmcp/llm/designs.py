@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
@@ -14,6 +14,8 @@ from complexmcp.core.agent import AgentUnderTest, DynamicToolRegistry, TaskSolut
 from complexmcp.core.trace import Status, Turn
 from complexmcp.llm.call_formats import FunctionCalling, ReAct
 from complexmcp.llm.conversation import Conversation, ConversationHooks
+from complexmcp.llm.memory import Memory
+from complexmcp.llm.memory_keeper import Call, MemoryKeeper
 from complexmcp.llm.models import (
     ContextOverflow,
     MalformedCall,
@@ -22,10 +24,10 @@ from complexmcp.llm.models import (
     ReplayMismatch,
     Reply,
 )
-from complexmcp.llm.tool_access import SEARCH, AllTools, PlainSpec, RetrievedTools, Spec
+from complexmcp.llm.tool_access import SEARCH, AllTools, PlainSpec, RetrievedTools, Spec, get_server
 from complexmcp.runner.episode import Episode
 from complexmcp.scenario.section import unknown
-from complexmcp.sim.registry import usage_tracker_of
+from complexmcp.sim.registry import memory_limit_of, usage_tracker_of
 from complexmcp.sim.search import Ranker
 from complexmcp.sim.tool_list import WAIT_TOOL
 
@@ -39,6 +41,10 @@ When the task is done, answer with the one JSON object that it asks for, or "Don
 none. If it cannot be done, answer "BLOCKED:" and why. If a company rule forbids it, answer \
 "REFUSED:" and that rule's id."""
 
+_SERIES = (
+    "This is one of a series of different tasks in one company. Its tools may have quirks that no "
+    "description states, and the user's standing wishes hold from task to task."
+)
 _ASK = "ask_expert"
 _MANAGER = (
     f"You lead a team with one expert for each server. Get things done through {_ASK}. An expert "
@@ -68,10 +74,27 @@ class ModelAgent(AgentUnderTest):
     ranker: Ranker | None
     context_tokens: int | None
     instructions: str
+    memory_kind: Memory | None = None
+    _keeper: MemoryKeeper | None = field(default=None, init=False)
+    _background: list[str] = field(default_factory=list, init=False)
+    """In a campaign, what every speaker is told after its instructions."""
 
     async def solve_task(self, task_description: str) -> TaskSolution:
-        conversation = self._start_design(task_description)
-        return parse_solution(await conversation.ask(task_description))
+        if max_bytes := memory_limit_of(self.tools):
+            await self._join_campaign(task_description, max_bytes)
+        answer = await self._start_design(task_description).ask(task_description)
+        if self._keeper:
+            await self._keeper.finish(answer)
+        return parse_solution(answer)
+
+    async def _join_campaign(self, task: str, max_bytes: int) -> None:
+        self._background.append(_SERIES)
+        if self.memory_kind:
+            self._keeper = MemoryKeeper(
+                self, self.memory_kind, self.model, task, max_bytes, self.context_tokens
+            )
+            if recalled := await self._keeper.begin():
+                self._background.append(recalled)
 
     def _start_design(self, task: str) -> Conversation:
         if self.design == "team":
@@ -92,14 +115,21 @@ class ModelAgent(AgentUnderTest):
             view = AllTools(self.tools)
         return self._start_conversation(tools=view.specs, call=view.call, instructions=instructions)
 
-    def _start_conversation(self, **options: Any) -> Conversation:
+    def _start_conversation(self, *, call: Call, instructions: str, **options: Any) -> Conversation:
         return Conversation(
             self.model,
+            call=partial(self._call, call),
+            instructions="\n\n".join([instructions, *self._background]),
             call_format=ReAct() if self.design == "react" else FunctionCalling(),
             hooks=_Recorder(self.tools),
             context_tokens=self.context_tokens,
             **options,
         )
+
+    async def _call(self, call: Call, name: str, arguments: dict[str, Any]) -> ToolResult:
+        if self._keeper and name not in (SEARCH.name, _ASK):
+            return await self._keeper.call(call, name, arguments)
+        return await call(name, arguments)
 
 
 def parse_solution(text: str) -> TaskSolution:
@@ -184,12 +214,12 @@ class Team:
         by_server: dict[str, list[str]] = {}
         for spec in self._tools.specs():
             if spec.name != WAIT_TOOL.name:
-                by_server.setdefault(_get_server(spec.name), []).append(spec.name)
+                by_server.setdefault(get_server(spec.name), []).append(spec.name)
         return by_server
 
     def _list_specs(self, server: str | None) -> list[Spec]:
         specs = self._tools.specs()
-        return [s for s in specs if s.name == WAIT_TOOL.name or _get_server(s.name) == server]
+        return [s for s in specs if s.name == WAIT_TOOL.name or get_server(s.name) == server]
 
     async def _call_as(
         self, server: str | None, name: str, arguments: dict[str, Any]
@@ -198,14 +228,10 @@ class Team:
 
         A name that nobody has goes through, to be counted as an unknown tool.
         """
-        owner = _get_server(name)
+        owner = get_server(name)
         if owner != server and name in self._group_by_server().get(owner, ()):
             return ToolResult(True, f"only the {owner} expert can call {name}")
         return await self._tools.call(name, arguments)
-
-
-def _get_server(tool: str) -> str:
-    return tool.partition("_")[0]
 
 
 class ReplayModel(Model):

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 from complexmcp.core.agent import AgentUnderTest, DynamicToolRegistry
 from complexmcp.core.errors import ScenarioError, needs_extra
 from complexmcp.llm import models
+from complexmcp.llm.memory import Memory
+from complexmcp.llm.memory_kinds import MEMORIES
 from complexmcp.llm.models import Model
 from complexmcp.llm.models.opening import check_request_options
 from complexmcp.llm.models.providers import check_tool_count
@@ -55,6 +57,8 @@ class Factory:
             name: settings.pop(name) for name in ("design", "k", "context_tokens", "instructions")
         }
         ranker, model = resolve_ranker(settings.pop("ranker")), self.model
+        memory = settings.pop("memory", None)
+        own["memory_kind"] = MEMORIES[memory] if isinstance(memory, str) else memory
         settings.pop("label", None)
         if isinstance(model, str):
             model = models.open_model(model, api_key=self.api_key, **settings)
@@ -73,7 +77,9 @@ class Factory:
     def label(self) -> str:
         name = self.model if isinstance(self.model, str) else self.model.name
         shown = {
-            key: getattr(value, "__name__", type(value).__name__) if callable(value) else value
+            key: getattr(value, "__name__", type(value).__name__)
+            if callable(value) or isinstance(value, Memory)
+            else value
             for key, value in self.options.items()
             if key not in _NOT_IN_LABEL
         }
@@ -97,6 +103,7 @@ def agent(
     design: str = DESIGNS[0],
     k: int = 10,
     ranker: str | Ranker = RANKERS[0],
+    memory: str | Memory | None = None,
     context_tokens: int | None = None,
     instructions: str | None = None,
     label: str | None = None,
@@ -111,6 +118,7 @@ def agent(
         design: `function-calling`, `react`, `retrieval` or `team`.
         k: For `retrieval`, how many tools the task and each search bring up.
         ranker: For `retrieval`: `bm25`, `embeddings`, or a function `(specs, query, k)`.
+        memory: What it keeps through a campaign: `notes`, `vector`, `graph` or a `Memory`.
         context_tokens: Keep each request to about this size, by dropping its oldest rounds.
         instructions: A system prompt in the place of the usual one.
         label: Its name in tables. By default, the model and the settings that you gave.
@@ -123,11 +131,12 @@ def agent(
     if design not in DESIGNS:
         raise ScenarioError(f"design: {unknown('design', design, DESIGNS)}")
     _check_ranker(ranker)
+    _check_memory(memory)
     _check_count("k", k)
     if context_tokens is not None:
         _check_count("context_tokens", context_tokens)
     given = {"design": design, "k": k, "ranker": ranker, "context_tokens": context_tokens}
-    given |= {"instructions": instructions, "label": label, "base_url": base_url}
+    given |= {"memory": memory, "instructions": instructions, "label": label, "base_url": base_url}
     for name in ("instructions", "label", "base_url"):
         if not isinstance(given[name], str | None):
             raise ScenarioError(f"{name}: expected text, not {given[name]!r}")
@@ -188,6 +197,13 @@ def _check_url(base_url: str) -> None:
         raise ScenarioError(
             "base_url: it is stored with results, so it cannot hold a login or query"
         )
+
+
+def _check_memory(given: object) -> None:
+    if isinstance(given, str) and given not in MEMORIES:
+        raise ScenarioError(f"memory: {unknown('memory', given, MEMORIES)}")
+    if not isinstance(given, str | Memory | None):
+        raise ScenarioError(f"memory: expected a name or an instance of llm.Memory, not {given!r}")
 
 
 def _check_ranker(given: str | Ranker) -> None:

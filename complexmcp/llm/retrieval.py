@@ -26,13 +26,28 @@ def by_embeddings(tools: Sequence[ToolSpec], query: str, k: int) -> list[ToolSpe
     One whose name is the query comes first, and ties go by name. This blocks, so the simulated
     clock stands still; nor does it count against `wall_s`.
     """
+    scores = measure_similarity(query, [_describe(tool) for tool in tools])
+    similarity = {tool.name: score for tool, score in zip(tools, scores, strict=True)}
+    ranked = sorted(tools, key=lambda tool: (tool.name != query, -similarity[tool.name], tool.name))
+    return ranked[: max(0, k)]
+
+
+def embed(texts: Sequence[str]) -> list[list[float]]:
+    """Return a unit vector for each text, from the model that `by_embeddings` uses."""
+    return [vector.tolist() for vector in _compute_vectors(texts)]
+
+
+def measure_similarity(query: str, texts: Sequence[str]) -> list[float]:
+    """Return the cosine similarity of each text to the query."""
+    wanted, *vectors = _compute_vectors([query, *texts])
+    return [float(vector @ wanted) for vector in vectors]
+
+
+def _compute_vectors(texts: Sequence[str]) -> list[NDArray[np.float64]]:
     wall = watchdog.current.get(None)
     with wall.paused() if wall else nullcontext():
         encoder = _load_encoder(os.environ.get(VARIABLE) or MODEL)
-        wanted = encoder.vector(query)
-        similarity = {tool.name: float(encoder.vector(_describe(tool)) @ wanted) for tool in tools}
-    ranked = sorted(tools, key=lambda tool: (tool.name != query, -similarity[tool.name], tool.name))
-    return ranked[: max(0, k)]
+        return [encoder.vector(text) for text in texts]
 
 
 @lru_cache(maxsize=_CACHED_TEXTS)

@@ -115,5 +115,9 @@ class RetrievedTools(AllTools):
         return search_with(self._registry, self._ranker, query, self._k)
 
 
+def get_server(tool: str) -> str:
+    return tool.partition("_")[0]
+
+
 def format_schema(spec: Spec) -> str:
     return json.dumps(spec.input_schema, ensure_ascii=False, separators=(",", ":"))

@@ -47,7 +47,6 @@ class Registry(DynamicToolRegistry):
         self._clock = simulation.env.clock
         self._trace = simulation.env.trace
         self._seed = simulation.env.seed
-        self._campaign = simulation.config.scenario.campaign
         self._tracker = UsageTracker(simulation)
         self._spawn = spawn
         self._random: Random | None = None
@@ -149,7 +148,7 @@ def name_matches(tools: DynamicToolRegistry, query: str, k: int) -> list[str]:
 
 def memory_limit_of(tools: DynamicToolRegistry) -> int | None:
     """Return how many bytes of memory the agent may keep, or None outside a campaign."""
-    campaign = tools._campaign if isinstance(tools, Registry) else None
+    campaign = tools._scenario.campaign if isinstance(tools, Registry) else None
     return campaign.memory_bytes if campaign else None
 
 
