@@ -64,7 +64,7 @@ def campaign(
     junit: JunitOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run agents with memory through a series of tasks, and show what they learn."""
+    """Run agents through a series of tasks, and show what they learn."""
     thresholds = Thresholds(fail_under, fail_over, min_scored, [*BUILT_IN, *asdict(Usage())])
     results = run_and_show(
         lambda: campaigns.campaign(

@@ -51,6 +51,9 @@ def memories(results, **columns):
 def test_memory_passes_along_a_campaign_and_reaches_no_control_or_other_campaign():
     results = run_campaign(agents=[Diarist], seeds=[0, 1], control=True)
     assert len(results) == 2 * 2 * 3
+    first = results.episode(agent=Diarist, seed=0, episode=0)
+    compact = json.dumps(first.memory, ensure_ascii=False, separators=(",", ":"))
+    assert results.df.memory_bytes[0] == len(compact.encode())
     for seed in (0, 1):
         episodes = [results.episode(agent=Diarist, seed=seed, episode=n) for n in range(3)]
         tasks = [each.task.description for each in episodes]
@@ -207,12 +210,11 @@ class Hoarder(cm.AgentUnderTest):
         return cm.TaskSolution({})
 
 
-@pytest.mark.parametrize("number", [1, 2], ids=["as an argument", "piped"])
-def test_the_repro_line_gives_the_same_episode(number):
+def test_the_repro_line_gives_the_same_episode_even_from_a_memory_too_long_for_an_argument():
     scenario = SCENARIO | {"campaign": SCENARIO["campaign"] | {"memory_bytes": 300_000}}
     agents = [f"{__file__}:Hoarder"]
     results = cm.campaign(scenario, agents=agents, seeds=[3], episodes=3, workers=0, control=False)
-    episode = results.episode(episode=number)
+    episode = results.episode(episode=2)
     line = episode.repro.replace("complexmcp run", f"{sys.executable} -m complexmcp run")
     done = subprocess.run(["sh"], input=f"{line} --json", text=True, capture_output=True)
     assert json.loads(done.stdout)["digest"] == episode.digest
