@@ -2,7 +2,7 @@
 
 It needs langgraph, and the `llm` and `embeddings` extras:
 
-OPENAI_MODEL=NAME complexmcp campaign learning --agent agents/with_langgraph_memory.py:agent
+OPENAI_MODEL=NAME complexmcp campaign learning --agent agents/with_langgraph_memory.py:with_store
 """
 
 import json
@@ -59,4 +59,5 @@ def load_store(data: dict[str, Any]) -> InMemoryStore:
     return store
 
 
-agent = llm.agent(f"openai:{os.environ.get('OPENAI_MODEL', 'NAME')}", memory=LangGraphMemory())
+MODEL = os.environ.get("OPENAI_MODEL", "NAME")
+with_store = llm.agent(f"openai:{MODEL}", memory=LangGraphMemory())

@@ -32,7 +32,8 @@ SPEAKER = "memory"
 _MAX_LOG_BYTES = 16_384
 _MAX_TASK_CHARS = 4000
 _MAX_TEXT_CHARS = 400
-_MATCHING_TOOLS = 10
+_TOOLS_FOR_TASK = 10
+_TOOLS_FOR_LINE = 3
 _SHARE_OF_CONTEXT = 0.25
 _ENVELOPE_BYTES = len('{"data": , "log": }')
 _RECALLED = "From your memory of earlier tasks, which may be out of date:"
@@ -70,8 +71,10 @@ class MemoryKeeper:
             task, calls, ending = left
             await self._remember(Experience(task, [LoggedCall(*each) for each in calls], ending))
         self._save_log()
-        tools = name_matches(self._tools, self._task, _MATCHING_TOOLS)
-        return self._recall(self._task, tools, fatal=(FatalConfigError,))
+        tools = name_matches(self._tools, self._task, _TOOLS_FOR_TASK)
+        for line in self._task.splitlines():  # A request may ask for several things.
+            tools += name_matches(self._tools, line, _TOOLS_FOR_LINE)
+        return self._recall(self._task, [*dict.fromkeys(tools)], fatal=(FatalConfigError,))
 
     async def call(self, call: Call, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Make a call and log it. An error comes back with what it recalls."""

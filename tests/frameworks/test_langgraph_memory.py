@@ -52,6 +52,6 @@ def test_a_lesson_reaches_the_next_episode_and_not_the_control(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key")
         scenario = {"tasks": ["promo-report"]}
-        cm.campaign(scenario, agents=[f"{EXAMPLE}:agent"], seeds=[0], episodes=2, workers=0)
+        cm.campaign(scenario, agents=[f"{EXAMPLE}:with_store"], seeds=[0], episodes=2, workers=0)
     told = ["wait 2 s" in chat.messages[0].text for chat in server.chats if chat.tools]
     assert sorted(told) == [False, False, False, True]

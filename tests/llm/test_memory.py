@@ -187,6 +187,13 @@ def test_an_update_that_cannot_be_kept_is_undone(value):
     assert (second.ended_by, second.memory["data"]) == ("answer", {"value": "kept"})
 
 
+def test_a_missing_embedding_model_stops_the_run(monkeypatch, tmp_path):
+    monkeypatch.undo()
+    monkeypatch.setenv(retrieval.VARIABLE, str(tmp_path))
+    with pytest.raises(cm.FatalConfigError, match="has no tokenizer"):
+        play(Student(), "vector")
+
+
 def test_notes_are_replaced_and_lose_their_end():
     assert learn("notes", "old", "abcdef", max_bytes=len('{"notes": "abc"}')) == {"notes": "abc"}
 
