@@ -80,7 +80,14 @@ def _rate_promptness(review: Review) -> float:
 
 
 def _share_done(review: Review) -> float:
-    """Return the share of the possible steps that a successful episode did."""
+    """Return the share of the possible steps that a successful episode did.
+
+    In a campaign, a read that the agent skips is not done, so a remembered record saves nothing.
+    """
+    task = review.task
+    if task.campaign and task.is_simulated and review.end.status != "blocked":
+        reads = [step for step in review.steps if not step.traits.writes]
+        return 1 - sum(not review.alignment.is_done(step) for step in reads) / len(task.steps)
     rate = subgoal_rate(review)
     return 1.0 if rate is None else rate
 

@@ -188,3 +188,17 @@ def test_shrinking_cuts_an_episodes_task_and_keeps_the_records_that_it_started_f
     cut = cm.make_task(cm.shrink(episode, agent=Idle), seed=0)
     assert len(cut.steps) < 12
     assert {it.reply_json for it in cut.steps} <= {it.reply_json for it in episode.task.steps}
+
+
+def test_in_a_campaign_a_read_that_is_answered_from_memory_loses_its_share_of_the_quality():
+    class Remembering(Oracle):
+        async def fetch(self, step, arguments):
+            if step is self.context.task.steps[-1]:
+                return json.loads(step.reply_json)
+            return await super().fetch(step, arguments)
+
+    episode = cm.run(scenario(["order-status"]), agent=Remembering, seed=0)
+    made = 1 - 1 / len(episode.task.steps)
+    assert episode.metrics["success"]
+    assert episode.metrics["score"] == pytest.approx(0.25 + 0.75 * made)
+    assert cm.run({"tasks": ["order-status"]}, agent=Remembering, seed=0).metrics["score"] == 1
