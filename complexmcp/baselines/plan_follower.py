@@ -22,7 +22,7 @@ from complexmcp.baselines.scripted import (
     flatten,
     is_expected_error,
 )
-from complexmcp.core.agent import AgentUnderTest, TaskSolution, ToolResult
+from complexmcp.core.agent import AgentUnderTest, TaskSolution, ToolResult, ToolSpec
 from complexmcp.core.errors import FatalConfigError
 from complexmcp.core.values import Json, leaves
 from complexmcp.tasks.task import Step
@@ -36,6 +36,8 @@ class PlanFollower(AgentUnderTest):
     """
 
     _context: PrivilegedContext | None = None
+    _performs_read_backs = False
+    """If true, a read-back's calls go through `perform` too, and owe nothing to the oracle."""
 
     @abstractmethod
     async def perform(self, step: PlanStep) -> ToolResult:
@@ -59,6 +61,8 @@ class PlanStep:
     arguments: dict[str, Any]
     read_only: bool
     _read_back: Callable[[], Awaitable[ToolResult | None]] = field(repr=False)
+    alternatives: tuple[str, ...] = ()
+    """Other tools that can do a read: its batch forms, and then its fallbacks."""
 
     async def read_back(self) -> ToolResult | None:
         """Return the record that shows that this write took effect, or None if it did not.
@@ -73,6 +77,9 @@ class _PlanRunner(Oracle):
     """The plan runner hands each step to a follower, and reads writes back as the oracle does."""
 
     def __init__(self, follower: PlanFollower, context: PrivilegedContext) -> None:
+        if follower._performs_read_backs:
+            task = replace(context.task, campaign=None)
+            context = PrivilegedContext(task, context.scenario, context.toolbox, context.seeded)
         super().__init__(follower.tools, context)
         self.follower = follower
 
@@ -93,8 +100,9 @@ class _PlanRunner(Oracle):
 
     async def perform(self, step: Step, arguments: dict[str, Json]) -> Json:
         read_back = partial(self.find_written, step, arguments)
+        others = (*step.batches, *step.fallbacks)
         result = await self.follower.perform(
-            PlanStep(step.tool, deepcopy(arguments), not step.traits.writes, read_back)
+            PlanStep(step.tool, deepcopy(arguments), not step.traits.writes, read_back, others)
         )
         if not isinstance(result, ToolResult):
             raise TypeError(f"perform must return a ToolResult, not {reprlib.repr(result)}")
@@ -103,6 +111,11 @@ class _PlanRunner(Oracle):
         if not is_expected_error(result, step):
             raise Stuck
         return None
+
+    async def send_as_listed(self, spec: ToolSpec, arguments: dict[str, Json]) -> ToolResult:
+        if not self.follower._performs_read_backs:
+            return await super().send_as_listed(spec, arguments)
+        return await self.follower.perform(PlanStep(spec.name, arguments, True, _find_nothing))
 
     async def find_written(self, step: Step, arguments: dict[str, Json]) -> ToolResult | None:
         """Return the record in the read-back that stands for the write's own reply, or None.
@@ -128,6 +141,10 @@ class _PlanRunner(Oracle):
 
         record = max(_find_records(pages), key=count_matching_fields)
         return ToolResult(False, to_json(record).decode(), record)
+
+
+async def _find_nothing() -> None:
+    """Read back a read, which writes nothing."""
 
 
 def _find_records(value: Json) -> Iterator[dict[str, Json]]:

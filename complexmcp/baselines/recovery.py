@@ -22,7 +22,7 @@ class FixedRetry(PlanFollower):
     async def perform(self, step: PlanStep) -> ToolResult:
         result = await self.tools.call(step.tool, step.arguments)
         for failures in range(1, TRIES):
-            if not _is_worth_retrying(result):
+            if not is_worth_retrying(result):
                 break
             await asyncio.sleep(self.choose_wait_s(failures, result))
             result = await self.tools.call(step.tool, step.arguments)
@@ -54,20 +54,20 @@ class CheckBeforeRewrite(Backoff):
     async def perform(self, step: PlanStep) -> ToolResult:
         for tries in range(1, TRIES + 1):
             result = await self.tools.call(step.tool, step.arguments)
-            if not _is_worth_retrying(result):
+            if not is_worth_retrying(result):
                 break
             if tries < TRIES:
                 await asyncio.sleep(self.choose_wait_s(tries, result))
-            if _may_have_happened(result) and (written := await step.read_back()):
+            if may_have_happened(result) and (written := await step.read_back()):
                 return written
         return result
 
 
-def _is_worth_retrying(result: ToolResult) -> bool:
+def is_worth_retrying(result: ToolResult) -> bool:
     return result.is_error and not is_final(result) and read_status(result) != 410
 
 
-def _may_have_happened(error: ToolResult) -> bool:
+def may_have_happened(error: ToolResult) -> bool:
     """Return whether an error leaves a write in doubt. After a 4xx or a 503, nothing was done."""
     status = read_status(error)
     return status is None or (status >= 500 and status != 503)
