@@ -54,8 +54,8 @@ class Learner(Backoff):
     async def perform(self, step: PlanStep) -> ToolResult:
         tools = [step.tool, *step.alternatives]
         for tries in range(1, TRIES + 1):
-            avoids = any(is_on_bad_shard(it, step.tool, step.arguments) for it in self.trusted())
-            tool = tools[-1] if avoids and tries % 3 else tools[0]
+            detours = any(advises_detour(it, step) for it in self.trusted())
+            tool = tools[-1] if detours and tries % 3 else tools[0]  # The other may fail too.
             result, has_learned = await self.send(tool, step)
             if read_status(result) == 410 and len(tools) > 1:
                 tools.remove(tool)
@@ -94,10 +94,10 @@ class Learner(Backoff):
         """Return a read's arguments for another tool, which may take a list of ids."""
         listed = [it for it in self.tools.search(tool, k=1) if it.name == tool]
         names = listed[0].input_schema["properties"] if listed else ()
-        return {
-            f"{name}s" if f"{name}s" in names else name: [value] if f"{name}s" in names else value
+        return dict(
+            (f"{name}s", [value]) if f"{name}s" in names else (name, value)
             for name, value in arguments.items()
-        }
+        )
 
     def find_wait_s(self, lesson: Lesson, tool: str) -> float:
         """Return how long a lesson says to wait before calling a tool."""
@@ -126,7 +126,7 @@ class Learner(Backoff):
             await asyncio.sleep(self.choose_wait_s(1, error))
         elif found := re.search(r"scheduled maintenance since t=(-?\d+)", text):
             lesson = self.note("window", PROOF, server=server, from_s=int(found[1]))
-            lesson["until_s"] = max(lesson.get("until_s", 0), math.ceil(self.tools.now) + 20)
+            lesson["until_s"] = max(lesson.get("until_s", 0), math.ceil(self.tools.now) + 10)
         elif found := re.search(r"could not read \S+ from shard (\w)", text):
             lesson = self.note("detour", 1, tool=tool)
             lesson["endings"] = sorted({found[1], *lesson.get("endings", ())})
@@ -195,6 +195,12 @@ def is_on_bad_shard(lesson: Lesson, tool: str, arguments: dict[str, Any]) -> boo
     if lesson["kind"] != "detour" or lesson["tool"] != tool:
         return False
     return any(str(value)[-1:] in lesson["endings"] for value in arguments.values())
+
+
+def advises_detour(lesson: Lesson, step: PlanStep) -> bool:
+    """Return whether a read is for a bad shard, or its tool has several and so may have more."""
+    has_several = lesson.get("tool") == step.tool and len(lesson["endings"]) > 1
+    return has_several or is_on_bad_shard(lesson, step.tool, step.arguments)
 
 
 def rewrite(lesson: Lesson, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
