@@ -52,10 +52,10 @@ class Learner(Backoff):
         return await super().solve_task(task_description)
 
     async def perform(self, step: PlanStep) -> ToolResult:
-        tools = [step.tool, *step.alternatives]
+        tool, tools = step.tool, [step.tool, *step.alternatives]
         for tries in range(1, TRIES + 1):
             detours = any(advises_detour(it, step) for it in self.trusted())
-            tool = tools[-1] if detours and tries % 3 else tools[0]  # The other may fail too.
+            tool = tools[-1] if detours and tool != tools[-1] else tools[0]  # Either may fail.
             result, has_learned = await self.send(tool, step)
             if read_status(result) == 410 and len(tools) > 1:
                 tools.remove(tool)

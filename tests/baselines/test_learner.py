@@ -39,7 +39,7 @@ def restock(*faults, lessons=None):
 
 @pytest.mark.parametrize("kind", QUIRKS)
 def test_each_kind_of_quirk_alone_gives_a_gain(kind):
-    learner, control = run_campaign(make_scenario(quirks=[kind]), episodes=6)
+    learner, control = run_campaign(make_scenario(quirks=[kind]), episodes=10)
     assert learner.success.all() and control.success.all()
     assert learner.score[0] == control.score[0]
     assert learner.score.sum() > control.score.sum()
@@ -52,6 +52,7 @@ def test_with_no_quirks_the_gain_is_exactly_zero(name):
     learner, control = run_campaign(scenario, episodes=4)
     assert learner.score.tolist() == control.score.tolist()
     assert learner.calls.tolist() == control.calls.tolist()
+    assert (learner.memory_bytes.max() > 100) == (name != "calm"), "coincidences are noted"
 
 
 def test_it_is_told_nothing_so_its_calls_are_the_same_until_an_error():
@@ -101,13 +102,13 @@ def test_a_false_lesson_is_dropped_if_it_has_not_recurred_or_is_old(standing, is
 def test_a_format_that_the_server_refuses_is_dropped_at_once():
     lesson = {"kind": "format", "server": "erp", "argument": "product_id", "example": "PRD:123456"}
     episode = restock(lessons={"format": lesson | LONG_TRUSTED})
-    assert episode.success and episode.memory["lessons"] == {}
+    assert episode.metrics.success and episode.memory["lessons"] == {}
     assert sum(call.is_error for call in episode.calls) == 1
 
 
 def test_a_lost_reply_is_read_back_and_teaches_nothing():
     episode = restock({"kind": "lost_reply", "tools": WRITE, "calls": [1]})
-    assert episode.success and episode.memory["lessons"] == {}
+    assert episode.metrics.success and episode.memory["lessons"] == {}
     assert [call.status for call in episode.calls if call.tool == WRITE] == [504]
 
 
@@ -115,13 +116,13 @@ def test_a_read_back_heeds_the_lessons_too():
     window = {"kind": "window", "server": "erp", "from_s": 20, "until_s": 200}
     lost = {"kind": "lost_reply", "tools": WRITE, "calls": [1]}  # The 504 comes after 30 s.
     episode = restock(lost, lessons={"window": window | LONG_TRUSTED})
-    assert episode.success and episode.calls[-1].started_s > 200
+    assert episode.metrics.success and episode.calls[-1].started_s > 200
     assert not any(20 <= call.started_s < 200 for call in episode.calls)
 
 
 def test_it_turns_to_a_fallback_when_a_tool_is_gone():
     episode = restock({"kind": "outage", "tools": "erp_get_stock"})
-    assert episode.success
+    assert episode.metrics.success
     assert "logistics_get_warehouse_stock" in [call.tool for call in episode.calls]
 
 
@@ -129,4 +130,4 @@ def test_it_turns_to_a_batch_tool_when_there_is_no_fallback():
     scenario = {"tasks": [{"generate": {"steps": 6, "servers": ["notes"]}}]}
     gone = {"faults": [{"kind": "outage", "tools": "notes_get_page"}]}
     episode = cm.run(scenario | gone, agent="learner")
-    assert episode.success and "notes_get_pages" in [call.tool for call in episode.calls]
+    assert episode.metrics.success and "notes_get_pages" in [call.tool for call in episode.calls]
