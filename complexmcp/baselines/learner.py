@@ -10,6 +10,7 @@ It reads errors by patterns, where a model would read them as prose.
 import asyncio
 import math
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from complexmcp.baselines.plan_follower import PlanStep
@@ -85,7 +86,7 @@ class Learner(Backoff):
         if read_status(result) not in (429, 503):
             self.history.append(Sent(tool, sent_s, self.tools.now))
         if result.is_error:
-            return result, await self.learn(tool, arguments, result)
+            return result, await self.learn(replace(step, tool=tool, arguments=arguments), result)
         for title in warnings:
             del self.lessons[title]
         return unpack(result) if is_batch else result, False
@@ -113,9 +114,9 @@ class Learner(Backoff):
             ready_s = lesson["until_s"] if now_s >= lesson["from_s"] else 0
         return max(0.0, ready_s - now_s)
 
-    async def learn(self, tool: str, arguments: dict[str, Any], error: ToolResult) -> bool:
+    async def learn(self, step: PlanStep, error: ToolResult) -> bool:
         """Draw a lesson from an error, and return whether there was one to draw."""
-        text, server = parse_error_message(error.text), server_of(tool)
+        text, tool, server = parse_error_message(error.text), step.tool, server_of(step.tool)
         if found := re.search(r"lock left by (\S+), which ended ([\d.]+) s before", text):
             lesson = self.note("pause", 1, after=found[1])
             lesson["before"] = sorted({tool, *lesson.get("before", ())})
@@ -134,10 +135,10 @@ class Learner(Backoff):
             self.note("format", PROOF, server=server, argument=found[1])["example"] = found[2]
         elif "The user sent this back" in text:
             question = {"about": tool, "question": "How do you want this text to start?"}
-            answer = await self.tools.call("user_ask", question)
+            answer = await super().perform(replace(step, tool="user_ask", arguments=question))
             return not answer.is_error and self.listen(str(answer.data.get("answer")))
         else:
-            return read_status(error) in (400, 404) and self.drop_formats(tool, arguments, text)
+            return read_status(error) in (400, 404) and self.drop_formats(step, text)
         return True
 
     def listen(self, words: str) -> bool:
@@ -147,13 +148,13 @@ class Learner(Backoff):
             self.note("preference", PROOF).update(texts=texts, prefix=found[2])
         return bool(found)
 
-    def drop_formats(self, tool: str, arguments: dict[str, Any], refusal: str) -> bool:
+    def drop_formats(self, step: PlanStep, refusal: str) -> bool:
         """Drop each format in which a refused id was written, and return whether there was one."""
         stale = [
             title
             for title, it in self.lessons.items()
-            if it["kind"] == "format" and it["server"] == server_of(tool)
-            if it["argument"] in arguments and str(arguments[it["argument"]]) in refusal
+            if it["kind"] == "format" and it["server"] == server_of(step.tool)
+            if it["argument"] in step.arguments and str(step.arguments[it["argument"]]) in refusal
         ]
         for title in stale:
             del self.lessons[title]

@@ -46,13 +46,22 @@ def test_each_kind_of_quirk_alone_gives_a_gain(kind):
     assert learner.quirk_hits.sum() < control.quirk_hits.sum()
 
 
-@pytest.mark.parametrize("name", ["calm", "coincidences"])
+@pytest.mark.parametrize("name", ["calm", "learning"])
 def test_with_no_quirks_the_gain_is_exactly_zero(name):
-    scenario = "calm" if name == "calm" else make_scenario(quirks=[], coincidences=1)
+    scenario = "calm" if name == "calm" else make_scenario(quirks=[])
     learner, control = run_campaign(scenario, episodes=4)
     assert learner.score.tolist() == control.score.tolist()
     assert learner.calls.tolist() == control.calls.tolist()
-    assert (learner.memory_bytes.max() > 100) == (name != "calm"), "coincidences are noted"
+
+
+def test_coincidences_do_not_become_lessons_that_it_heeds():
+    memory, coincidences = {}, 0
+    for number in range(8):
+        episode = play(make_scenario(quirks=["format"], coincidences=1, episode=number), memory)
+        memory = episode.memory
+        coincidences += sum(call.fault == "coincidence" for call in episode.calls)
+        assert {it["kind"] for it in memory["lessons"].values() if it["evidence"] > 1} <= {"format"}
+    assert coincidences > 4
 
 
 def test_it_is_told_nothing_so_its_calls_are_the_same_until_an_error():
