@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from complexmcp.experiments.learning import summarise_learning
 from complexmcp.experiments.run_view import RunView
@@ -48,7 +49,6 @@ _CAUSES = {
 def write_page(run: RunView, path: Path) -> Path:
     ranked = rank_agents(run)
     df = pd.concat(each.population.df for each in ranked).sort_index()
-    kind, by = ("levels", "level") if are_all_jobs(ranked[0].population.df) else ("tools", "agent")
     return write(
         path,
         "report.html",
@@ -59,10 +59,7 @@ def write_page(run: RunView, path: Path) -> Path:
         rankings=[(each, _summarise_cells(each)) for each in ranked],
         jobs=tabulate_jobs(df),
         learning=_describe_learning(run) if run.is_campaign else None,
-        plots={
-            f"Success by {by}": plot_run(run, kind, "success"),
-            f"Score by {by}": plot_run(run, kind, "score"),
-        },
+        plots=_draw_plots(run, ranked[0].population.df),
         fault_map=plot_run(run, "faults", "success") if len(run.df) > len(df) else None,
         infeasible=describe_infeasible(df),
         agents=df.groupby(["agent", "scripted"], sort=False).size(),
@@ -83,6 +80,20 @@ def choose_sample(df: pd.DataFrame) -> list[int]:
     turn = fresh_first.groupby(outcome, dropna=False).cumcount()
     chosen = df.loc[turn.sort_values(kind="stable").index[:SAMPLE_SIZE]]
     return list(chosen.sort_index().sort_values("failure", kind="stable").index)
+
+
+def _draw_plots(run: RunView, drawn: pd.DataFrame) -> dict[str, Figure]:
+    """Return the plots by their descriptions. A campaign's score has a section of its own."""
+    if run.is_campaign:
+        return {
+            "Success by episode": plot_run(run, "learning", "success"),
+            "Calls that ran into a quirk, by episode": plot_run(run, "learning", "quirk_hits"),
+        }
+    kind, by = ("levels", "level") if are_all_jobs(drawn) else ("tools", "agent")
+    return {
+        f"Success by {by}": plot_run(run, kind, "success"),
+        f"Score by {by}": plot_run(run, kind, "score"),
+    }
 
 
 def _describe_learning(run: RunView) -> dict[str, Any]:

@@ -40,7 +40,7 @@ _COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, INK, SKY, GREY)
 _MARKERS = "osD^vPX"
 _SIDES: dict[str, dict[str, Any]] = {
     "": {"label": "with memory", "color": BLUE, "marker": "o", "markersize": 4},
-    "control_": {"label": "wiped", "color": RED, "marker": "x", "markersize": 4, "linestyle": "--"},
+    "control_": {"label": "wiped", "color": RED, "marker": "x", "markersize": 7, "linestyle": "--"},
 }
 """How an agent and its control are drawn, by the prefix of their columns."""
 
@@ -131,7 +131,7 @@ def _plot_learning(run: RunView, drawn: Population, metric: str, ax: Axes | None
         ax,
         (3.6 + 2.6 * columns, 1.2 + 2.7 * rows),
         f"{_format_title(drawn.df, metric)} by episode",
-        f"Means over campaigns, with 95% intervals. The gain is paired.{scripted}",
+        f"Means over campaigns, with 95% intervals. The difference is paired.{scripted}",
         rows=rows,
         widths=[1] * columns,
     )
@@ -168,7 +168,7 @@ def _describe_gain(row: dict[Any, Any]) -> str:
         return f"no pairs with a control, n={row['campaigns']}"
     form = "+z.2f" if abs(row["gain"]) < 10 else "+z,.0f"
     ends = f" ({row['gain_low']:{form}} to {row['gain_high']:{form}})" if row["gain_n"] > 1 else ""
-    return f"gain {row['gain']:{form}}{ends}, n={row['gain_n']}"
+    return f"memory minus wiped: {row['gain']:{form}}{ends}, n={row['gain_n']}"
 
 
 def _plot_fault_cost(run: RunView, drawn: Population, metric: str, ax: Axes | None) -> Figure:

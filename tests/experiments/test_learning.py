@@ -211,3 +211,16 @@ def test_the_terminal_shows_the_gain_in_80_columns(results, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert any("Diarist" in line and "+0.00" in line and "6 of 6" in line for line in lines)
     assert max(map(len, lines)) <= 80
+
+
+def test_a_row_and_a_card_give_each_quirks_hits():
+    results = cm.campaign(
+        "learning", agents=["backoff"], seeds=[1], episodes=1, control=False, workers=0
+    )
+    episode, (stored,) = results.episode(seed=1), results.df["hits_by_quirk"].map(json.loads)
+    assert sum(each["hits"] for each in stored.values()) == episode.metrics.quirk_hits > 0
+    card = episode._repr_html_()
+    for fact in episode.task.campaign.quirks:
+        assert stored[fact.kind]["at_stake"] == fact.at_stake
+        shown = card.partition(f"<th>{fact.kind}</th>")[2].partition("</tr>")[0]
+        assert shown.endswith(f">{stored[fact.kind]['hits']}</td>")
