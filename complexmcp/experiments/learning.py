@@ -151,8 +151,9 @@ def _compare_sides(pairs: _Pairs, metric: str, scale: Scale) -> _Row:
     for side, frame in pairs.sides.items():
         row |= _average(side + metric, frame["value"][applies], scale)
     row |= _average_difference("gain", gain, scale)
-    last = agent["memory_bytes"].groupby(["seed", "trial"]).last()
-    row |= _average("memory_bytes", last, COUNT)
+    if metric != "memory_bytes":
+        last = agent["memory_bytes"].groupby(["seed", "trial"]).last()
+        row |= _average("memory_bytes", last, COUNT)
     return row | _average_difference("extra_tokens", agent["tokens"] - control["tokens"], COUNT)
 
 
