@@ -18,7 +18,13 @@ from complexmcp.experiments.campaign import EPISODE
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.learning import summarise_learning
 from complexmcp.experiments.run_view import RunView
-from complexmcp.experiments.statistics import FAULT, fault_cost_by_kind, is_scored, summarise
+from complexmcp.experiments.statistics import (
+    FAULT,
+    fault_cost_by_kind,
+    find_scale,
+    is_scored,
+    summarise,
+)
 from complexmcp.rendering.canvas import (
     BLUE,
     GREEN,
@@ -148,6 +154,8 @@ def _plot_learning(run: RunView, drawn: Population, metric: str, ax: Axes | None
         title = ", ".join([agent_label(total["agent"], total["scripted"]), *named])
         axes.set_title(f"{title}\n{_describe_gain(total)}", fontsize=9)
         axes.set_ylabel("" if place % columns else label(metric))
+    if find_scale(run.df, metric).most == 1:
+        grid[0].set_ylim(-0.04, 1.04)
     legend = make_legend({side: _SIDES[side] for side in _SIDES if totals[side + metric].count()})
     sheet.add_legend("right center", **legend)
     return sheet.figure
