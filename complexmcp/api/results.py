@@ -132,16 +132,15 @@ class Results:
         return self._episode_at(rows.index[0])
 
     def plot(
-        self, kind: str = "tools", *, metric: str | None = None, ax: Axes | None = None
+        self, kind: str = "tools", *, metric: str = "success", ax: Axes | None = None
     ) -> Figure:
         """Plot a metric by tool count (`tools`), by fault (`faults`) or by job level (`levels`).
 
-        `learning` plots a campaign's agents by episode, each beside its control. The default metric
-        is `score` for that, and else `success`. Given `ax`, it draws there and returns that figure.
+        `learning` plots a campaign's agents by episode, each with its control: the score, and the
+        metric beside it. Given `ax`, it draws there and returns that figure.
         """
         from complexmcp.reports.plots import plot_run
 
-        metric = metric or ("score" if kind == "learning" else "success")
         return plot_run(self._view, kind, metric, ax)
 
     def report(self, path: str | os.PathLike[str]) -> Path:

@@ -59,7 +59,7 @@ def write_page(run: RunView, path: Path) -> Path:
         rankings=[(each, _summarise_cells(each)) for each in ranked],
         jobs=tabulate_jobs(df),
         learning=_describe_learning(run) if run.is_campaign else None,
-        plots=_draw_plots(run, ranked[0].population.df),
+        plots={} if run.is_campaign else _draw_plots(run, ranked[0].population.df),
         fault_map=plot_run(run, "faults", "success") if len(run.df) > len(df) else None,
         infeasible=describe_infeasible(df),
         agents=df.groupby(["agent", "scripted"], sort=False).size(),
@@ -83,12 +83,7 @@ def choose_sample(df: pd.DataFrame) -> list[int]:
 
 
 def _draw_plots(run: RunView, drawn: pd.DataFrame) -> dict[str, Figure]:
-    """Return the plots by their descriptions. A campaign's score has a section of its own."""
-    if run.is_campaign:
-        return {
-            "Success by episode": plot_run(run, "learning", "success"),
-            "Calls that ran into a quirk, by episode": plot_run(run, "learning", "quirk_hits"),
-        }
+    """Return the plots by their descriptions."""
     kind, by = ("levels", "level") if are_all_jobs(drawn) else ("tools", "agent")
     return {
         f"Success by {by}": plot_run(run, kind, "success"),
@@ -103,7 +98,7 @@ def _describe_learning(run: RunView) -> dict[str, Any]:
         for by in ("agent", "quirk", "episode")
     }
     varying = [name for name in run.pooled_axes[1:] if run.df[name].nunique(dropna=False) > 1]
-    return {"plot": plot_run(run, "learning", "score"), "varying": varying, **tables}
+    return {"plot": plot_run(run, "learning", "quirk_hits"), "varying": varying, **tables}
 
 
 def _summarise_cells(ranking: Ranking) -> list[dict[Hashable, Any]]:

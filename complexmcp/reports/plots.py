@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -128,36 +128,40 @@ def _plot_levels(run: RunView, drawn: Population, metric: str, ax: Axes | None) 
 
 
 def _plot_learning(run: RunView, drawn: Population, metric: str, ax: Axes | None) -> Figure:
-    """Plot a campaign's metric by episode, with a panel for each agent and its control."""
-    curves, totals = (summarise_learning(run, by, metric) for by in (EPISODE, "agent"))
-    columns = 2 if len(totals) == 4 else min(3, len(totals))
-    rows = math.ceil(len(totals) / columns)
-    scripted = " * Scripted: told the plan." if totals["scripted"].any() else ""
+    """Plot each agent of a campaign with its control, in a panel for the score and the metric."""
+    metrics = list(dict.fromkeys(["score", metric]))
+    totals = {name: summarise_learning(run, "agent", name) for name in metrics}
+    curves = {name: summarise_learning(run, EPISODE, name) for name in metrics}
+    agents = totals["score"]
+    panels = list(product(range(len(agents)), metrics))
+    columns = min(2, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    scripted = " * Scripted: told the plan." if agents["scripted"].any() else ""
     sheet = make_panels(
         ax,
-        (3.6 + 2.6 * columns, 1.2 + 2.7 * rows),
-        f"{_format_title(drawn.df, metric)} by episode",
-        f"Means over campaigns, with 95% intervals. The difference is paired.{scripted}",
+        (3.2 + 3 * columns, 1.2 + 2.7 * rows),
+        f"{_format_title(drawn.df, ' and '.join(metrics))} by episode",
+        f"Means over campaigns, with 95% intervals. Difference: memory minus wiped.{scripted}",
         rows=rows,
         widths=[1] * columns,
     )
     grid = sheet.axes
-    while len(grid) > len(totals):
+    while len(grid) > len(panels):
         grid.pop().remove()
-    varying = [name for name in run.pooled_axes[1:] if totals[name].nunique(dropna=False) > 1]
-    length = len(curves) // len(totals)
-    for place, (axes, total) in enumerate(zip(grid, totals.to_dict("records"), strict=True)):
-        if place:
-            axes.sharey(grid[0])
-        _draw_learning(axes, curves.iloc[place * length : (place + 1) * length], metric)
-        named = [f"{label(name, 20)} = {label(total[name], 20)}" for name in varying]
+    for place, axes in enumerate(grid[len(metrics) :]):
+        axes.sharey(grid[place % len(metrics)])
+    varying = [name for name in run.pooled_axes[1:] if agents[name].nunique(dropna=False) > 1]
+    length = len(curves["score"]) // len(agents)
+    for axes, (place, name) in zip(grid, panels, strict=True):
+        total = totals[name].to_dict("records")[place]
+        _draw_learning(axes, curves[name].iloc[place * length : (place + 1) * length], name)
+        named = [f"{label(key, 20)} = {label(total[key], 20)}" for key in varying]
         title = ", ".join([agent_label(total["agent"], total["scripted"]), *named])
         axes.set_title(f"{title}\n{_describe_gain(total)}", fontsize=9)
-        axes.set_ylabel("" if place % columns else label(metric))
-    if find_scale(run.df, metric).most == 1:
-        grid[0].set_ylim(-0.04, 1.04)
-    legend = make_legend({side: _SIDES[side] for side in _SIDES if totals[side + metric].count()})
-    sheet.add_legend("right center", **legend)
+        if find_scale(run.df, name).most == 1:
+            axes.set_ylim(-0.04, 1.04)
+    sides = {side: style for side, style in _SIDES.items() if agents[f"{side}score"].count()}
+    sheet.add_legend("right center", **make_legend(sides))
     return sheet.figure
 
 
@@ -167,7 +171,7 @@ def _draw_learning(axes: Axes, curve: pd.DataFrame, metric: str) -> None:
         axes.fill_between(curve[EPISODE], low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.plot(curve[EPISODE], mean, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_xlabel(EPISODE)
+    axes.set(xlabel=EPISODE, ylabel=label(metric))
     axes.grid(axis="y")
 
 
@@ -176,7 +180,7 @@ def _describe_gain(row: dict[Any, Any]) -> str:
         return f"no pairs with a control, n={row['campaigns']}"
     form = "+z.2f" if abs(row["gain"]) < 10 else "+z,.0f"
     ends = f" ({row['gain_low']:{form}} to {row['gain_high']:{form}})" if row["gain_n"] > 1 else ""
-    return f"memory minus wiped: {row['gain']:{form}}{ends}, n={row['gain_n']}"
+    return f"difference {row['gain']:{form}}{ends}, n={row['gain_n']}"
 
 
 def _plot_fault_cost(run: RunView, drawn: Population, metric: str, ax: Axes | None) -> Figure:

@@ -192,7 +192,8 @@ def results():
 def test_a_real_campaign_is_summarised_whole_and_plotted_beside_its_control(results):
     assert list(results.summary()["episodes"]) == [6, 6]
     assert list(results.compare(Diarist, "Diarist (wiped)")["pairs"]) == [2]
-    (axes,) = results.plot("learning").axes
+    axes, beside = results.plot("learning", metric="calls").axes
+    assert (axes.get_ylabel(), beside.get_ylabel()) == ("score", "calls")
     curve = results.learning(by="episode")
     assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {
         "with memory": list(curve["score"]),
