@@ -20,8 +20,9 @@ from complexmcp.tasks.task import Task
 from complexmcp.world.toolbox import Toolbox
 
 _CUE = (
-    "Failed calls and the time that you take both count against you. Where an error or a wait "
-    "gives the time, it is in seconds since this request."
+    "Failed calls and the time that you take both count against you, as does a record that you "
+    "recall instead of reading it. Where an error or a wait gives the time, it is in seconds since "
+    "this request."
 )
 _SPARE_SHARE = 0.1
 
