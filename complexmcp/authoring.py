@@ -5,6 +5,7 @@ The bundled catalogue uses nothing else.
 
 from complexmcp.baselines.policy import PolicyContext
 from complexmcp.core.errors import ToolError
+from complexmcp.core.images import Drawing, Image
 from complexmcp.core.rng import Rng
 from complexmcp.faults.custom import CustomFault, FaultCall
 from complexmcp.tasks.expressions import Ref, derive, prose, template
@@ -25,8 +26,10 @@ incidental = ungraded
 __all__ = [
     "Cursor",
     "CustomFault",
+    "Drawing",
     "FaultCall",
     "IdempotencyKey",
+    "Image",
     "InitialState",
     "JobBuilder",
     "Lifecycle",
