@@ -35,7 +35,8 @@ def _advance(
     try:
         return next(work)
     except StopIteration as done:
-        call.reply = record.reply_json = done.value
+        record.reply_json = str(done.value)
+        call.show(done.value)
     except ToolError as error:
         call.error = error
     except Exception as bug:

@@ -23,7 +23,7 @@ class Naive(Scripted):
         result = await self.tools.call(step.tool, arguments)
         if result.is_error and not is_expected_error(result, step):
             raise Stuck
-        return result.data
+        return self.context.look(result, result.data)
 
 
 class Hasty(Scripted):

@@ -239,7 +239,7 @@ class Oracle(Scripted):
             while cursor := read_cursor(pages[-1]):
                 arguments["cursor"] = cursor
                 pages.append(await self.retry(names, read_page))
-        return [page.data for page in pages]
+        return [self.context.look(page, page.data) for page in pages]
 
     async def send_as_listed(self, spec: ToolSpec, arguments: dict[str, Json]) -> ToolResult:
         """Send a call with the argument names and the token that the tool now wants.

@@ -79,7 +79,13 @@ class _PlanRunner(Oracle):
     def __init__(self, follower: PlanFollower, context: PrivilegedContext) -> None:
         if follower._performs_read_backs:
             task = replace(context.task, campaign=None)
-            context = PrivilegedContext(task, context.scenario, context.toolbox, context.seeded)
+            context = PrivilegedContext(
+                task,
+                context.scenario,
+                context.toolbox,
+                context.seeded,
+                find_images=context.find_images,
+            )
         super().__init__(follower.tools, context)
         self.follower = follower
 

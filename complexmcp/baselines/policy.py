@@ -39,7 +39,8 @@ class Attempt(NamedTuple):
 class PolicyContext:
     """The context lets a reference policy call tools as any agent does, within the same limits.
 
-    Its one privilege stands in for reading: it is told what a text that it has seen means.
+    Its privileges stand in for reading and looking: it is told what a text that it has seen means,
+    and a reply has each image's facts in the image's place.
     """
 
     def __init__(
@@ -127,6 +128,7 @@ class PolicyContext:
     def _read(self, tool: Tool, result: ToolResult) -> Json:
         may_have_drifted = bool(self._context.faults)
         reply = _conform(result.data, tool.output_schema) if may_have_drifted else result.data
+        reply = self._context.look(result, reply)
         self._shown.update(leaves(reply))
         return reply
 

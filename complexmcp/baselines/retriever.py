@@ -46,7 +46,7 @@ class Retriever(Scripted):
         result = await self.tools.call(spec.name, arguments)
         if result.is_error and not is_expected_error(result, step):
             raise Stuck
-        return result.data
+        return self.context.look(result, result.data)
 
 
 def choose_tool(

@@ -6,7 +6,7 @@ The functions here read a reply as a careful client does, whatever its error sty
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -18,6 +18,8 @@ from complexmcp.core.agent import (
     ToolResult,
     ToolSpec,
 )
+from complexmcp.core.content import insert_facts
+from complexmcp.core.images import Image
 from complexmcp.core.trace import RECOVERY_STATUSES, Recovery
 from complexmcp.core.values import Json
 from complexmcp.scenario.model import Scenario
@@ -46,6 +48,15 @@ class PrivilegedContext:
     find_recovery: Callable[[ToolResult], Recovery | None] = lambda _: None
     world: World | None = None
     """The episode's own world."""
+    find_images: Callable[[ToolResult], Mapping[str, Image]] = lambda _: {}
+
+    def look(self, result: ToolResult, data: Json) -> Json:
+        """Return a result's data with its images' facts in their places.
+
+        This stands in for looking at them.
+        """
+        images = self.find_images(result)
+        return insert_facts(data, images) if images else data
 
     def interpret(self, result: ToolResult) -> ToolResult:
         """Return a result whose fault declared a recovery as the usual error that calls for it.
@@ -130,12 +141,11 @@ class Scripted(AgentUnderTest):
         """Return the arguments under the names that the spec now gives them."""
         return rename_arguments(self.context.toolbox.tools[spec.name], spec, arguments)
 
-    @staticmethod
-    def parse_reply(result: ToolResult, example_json: str) -> Json:
-        """Return a reply's data in the shape of the example, undoing any drift."""
+    def parse_reply(self, result: ToolResult, example_json: str) -> Json:
+        """Return a reply's data and facts in the shape of the example, undoing any drift."""
         if result.text == example_json:
             return result.data
-        return _undo_drift(result.data, json.loads(example_json))
+        return _undo_drift(self.context.look(result, result.data), json.loads(example_json))
 
 
 def rename_arguments(tool: Tool, spec: ToolSpec, arguments: dict[str, Json]) -> dict[str, Json]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
 from typing import Any, TypeAlias, TypeVar, get_args
 
+from complexmcp.core.content import Block, draw_block, list_blocks, make_text_block
 from complexmcp.core.errors import did_you_mean, renamed
+from complexmcp.core.images import Image
 from complexmcp.core.trace import Status
 
 T = TypeVar("T")
@@ -153,8 +156,15 @@ def size_bytes(spec: ToolSpec) -> int:
     return len((spec.name + spec.description + spec._input_json + spec._output_json).encode())
 
 
+class _Attachments:
+    """This slot is no field of a result, so equality, `repr` and `asdict` leave it out."""
+
+    __slots__ = ("_attached",)
+    _attached: Sequence[Block | Image]
+
+
 @dataclass(slots=True, init=False)
-class ToolResult:
+class ToolResult(_Attachments):
     """A result holds a tool's reply or error, as an MCP client would receive it.
 
     An error in the text or HTML style has only `text`.
@@ -188,6 +198,34 @@ class ToolResult:
         self.raw = raw if real is None else real
 
     real = renamed("raw")
+
+    @property
+    def content(self) -> list[dict[str, Any]]:
+        """The MCP content blocks, as dicts in the wire's spelling.
+
+        A simulated tool gives its text and then its images, which are drawn when this is first
+        read. A real server's blocks are as it sent them.
+        """
+        if isinstance(self.raw, dict) and (blocks := list_blocks(self.raw)):
+            return deepcopy(blocks)
+        return [make_text_block(self.text), *deepcopy(self._draw())]
+
+    def _draw(self) -> list[Block]:
+        attached = getattr(self, "_attached", ())
+        drawn = [draw_block(each) if isinstance(each, Image) else each for each in attached]
+        if drawn:
+            attach(self, drawn)
+        return drawn
+
+    def __getstate__(self) -> object:
+        self._draw()  # A copy holds pixels, since the shapes would spell out what they show.
+        return object.__getstate__(self)
+
+
+def attach(result: ToolResult, images: Sequence[Block | Image]) -> ToolResult:
+    """Make these blocks or images follow the text in a result's content, and return the result."""
+    result._attached = images  # type: ignore[misc]  # The slot is its base class's.
+    return result
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from pydantic_core import CoreSchema, core_schema
+
 from complexmcp.core.values import Json
 
 Font: TypeAlias = Literal["sans", "bold", "mono", "serif"]
@@ -28,6 +30,20 @@ class Image:
     skew_deg: float = 0
     noise: float = 0
     noise_seed: int = 0
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object) -> CoreSchema:
+        return core_schema.any_schema()  # A true reply has the facts here, which may be anything.
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, _schema: object, _handler: object) -> dict[str, str]:
+        return {"type": "string", "description": "Stands for one of the reply's images, in order."}
+
+
+def read_image(data: Json) -> Image:
+    """Return the image whose fields a trace holds as JSON."""
+    shapes = tuple((kind, tuple(points), *rest) for kind, points, *rest in data["shapes"])
+    return Image(**data | {"shapes": shapes})
 
 
 class Drawing:

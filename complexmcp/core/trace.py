@@ -10,6 +10,7 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any, Literal, TypeAlias, get_args
 
+from complexmcp.core.images import Image, read_image
 from complexmcp.core.values import Json, canonical
 
 Status: TypeAlias = Literal["done", "blocked", "refused"]
@@ -114,6 +115,8 @@ class Call:
     """How long that server took, on the real clock or under `latency.add_real`."""
     recovery: Recovery | None = None
     """The sound recovery that its fault declared, which counts in place of its status."""
+    images: tuple[Image, ...] = ()
+    """The drawn images that came with `text`, without their facts."""
 
     def calls_for(self, recovery: Recovery) -> bool:
         """Return whether this is the sound response to what the agent got."""
@@ -311,6 +314,8 @@ def to_json(event: object) -> dict[str, Any]:
         data["changes"] = [*map(_fields, event.changes)]
     if isinstance(event, Call):
         data["traits"] = _fields(event.traits)
+        if event.images:
+            data["images"] = [*map(_fields, event.images)]
     elif isinstance(event, Turn):
         data["messages"] = [*map(_fields, event.messages)]
     return data
@@ -349,6 +354,7 @@ _READERS: dict[str, Callable[[Json], object]] = {
     "traits": lambda data: Traits(**data),
     "changes": lambda data: tuple(Change(**each) for each in data),
     "messages": lambda data: tuple(map(_read_message, data)),
+    "images": lambda data: tuple(map(read_image, data)),
     "altered": tuple,
     "unnoticed": tuple,
     "found": tuple,

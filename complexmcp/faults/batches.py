@@ -39,7 +39,7 @@ class PartialBatch(Fault):
         count = Rng(active.seed, self.kind, tool.name, call.nth).between(1, len(items) - 1)
         world.undo_since(call.journal_mark)
         try:
-            reply = from_json(tool.run(world, {name: items[:count]}))
+            reply = from_json(call.show(tool.run(world, {name: items[:count]})))
         except ToolError:  # The items stand or fall together.
             tool.run(world, call.arguments)
         else:

@@ -67,7 +67,8 @@ class CachedRead(Misleading):
         archive = World(context.env.world.seeded.for_dataset("archive"), context.env.health)
         with suppress(ToolError):  # A record that the copy lacks is fetched afresh.
             age_s = active.make_rng(call).between(24, 240) * _HOUR_S
-            self.falsify(call, from_json(_run_in(archive, call)) | {"data_age_s": age_s})
+            older = call.show(_run_in(archive, call))
+            self.falsify(call, from_json(older) | {"data_age_s": age_s})
 
 
 class ReadLag(Misleading):
@@ -96,7 +97,7 @@ class ReadLag(Misleading):
             call.fail(self.kind, lagging)
             return
         if older != call.record.reply_json:
-            self.falsify(call, from_json(older) | {"data_age_s": age_s})
+            self.falsify(call, from_json(call.show(older)) | {"data_age_s": age_s})
 
 
 class WrongValue(Misleading):
@@ -215,4 +216,4 @@ class BouncedWrites:
                 _run_in(copy, write)
             if (reply := _run_in(copy, call)) != call.record.reply_json:
                 call.error = None
-                next(iter(shown.values())).falsify(call, from_json(reply))
+                next(iter(shown.values())).falsify(call, from_json(call.show(reply)))

@@ -4,6 +4,7 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
+from complexmcp.core.content import get_shown
 from complexmcp.core.errors import ToolError
 from complexmcp.core.trace import Call
 from complexmcp.core.values import Json
@@ -25,7 +26,7 @@ class StaleRead(Fault):
     def after_call(self, call: PendingCall, active: ActiveFault, context: FaultContext) -> None:
         record = call.record
         if not call.tool.in_process:
-            data = from_json(_older_reply(call, context.env.world))
+            data = from_json(_show_older_reply(call, context.env.world))
         elif same := [it for it in _list_answered(call, context) if it.request == record.request]:
             older = next((it for it in same if it.reply_json != record.reply_json), same[0])
             data, call.false_json = from_json(older.reply_json or "{}"), older.real_json
@@ -42,15 +43,15 @@ def _list_answered(call: PendingCall, context: FaultContext) -> list[Call]:
     return [it for it in calls if it.tool == tool and it.reply_json and it is not call.record]
 
 
-def _older_reply(call: PendingCall, world: World) -> str:
-    """Return the reply from before the episode's writes if it differs, or else the archive's."""
+def _show_older_reply(call: PendingCall, world: World) -> str:
+    """Show the reply from before the episode's writes if it differs, or else the archive's."""
     for seeded in (world.seeded, world.seeded.for_dataset("archive")):
         try:
             older = cast("SimTool", call.tool).run(World(seeded, world.health), call.arguments)
         except ToolError:
             continue
-        if older != call.reply:
-            return older
+        if get_shown(older) != (call.reply, call.images):
+            return call.show(older)
     return call.reply or "{}"
 
 

@@ -178,6 +178,7 @@ class EpisodeRunner:
                 [rule.fault for rule in config.rules],
                 self._dispatcher.find_recovery,
                 self._simulation.env.world,
+                self._dispatcher.find_images,
             )
             if takes_context(factory):
                 agent = factory(self._registry, context)

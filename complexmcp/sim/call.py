@@ -5,7 +5,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -14,7 +14,9 @@ import simpy
 from pydantic_core import from_json
 
 from complexmcp.core.agent import ToolResult
+from complexmcp.core.content import get_shown
 from complexmcp.core.errors import ToolError
+from complexmcp.core.images import Image
 from complexmcp.core.trace import Call, Recovery
 from complexmcp.core.values import canonical
 from complexmcp.sim.environment import Environment
@@ -61,7 +63,9 @@ class PendingCall:
     nth: int = 0
     """Which of this tool's valid calls it is, from 1. It is 0 for an invalid call."""
     reply: str | None = None
-    """The reply as JSON text, which faults may have altered."""
+    """The reply as JSON text, which faults may have altered. It has no image's facts."""
+    images: Mapping[str, Image] = field(default_factory=dict)
+    """The reply's images by their placeholders. The agent gets those that are still in it."""
     error: ToolError | None = None
     """The error that the agent gets, even if there is a reply."""
     substitute: ToolResult | None = None
@@ -80,6 +84,11 @@ class PendingCall:
     def identity(self) -> tuple[str, str]:
         """Return a key that a call and its retry share."""
         return self.tool.name, canonical(self.record.request)
+
+    def show(self, true_reply: str) -> str:
+        """Make a simulated tool's reply this call's, and return it as it is shown."""
+        self.reply, self.images = get_shown(true_reply)
+        return self.reply
 
     def fail(self, kind: str, error: ToolError) -> None:
         """Give the agent an error because of a fault of this kind."""

@@ -11,13 +11,15 @@ import html
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from http import HTTPStatus
 
 from pydantic_core import from_json, to_json, to_jsonable_python
 
-from complexmcp.core.agent import ToolResult
+from complexmcp.core.agent import ToolResult, attach
 from complexmcp.core.errors import ToolError, unknown_tool
+from complexmcp.core.images import Image
 from complexmcp.core.rng import draw
 from complexmcp.core.trace import Call, Recovery, Wait
 from complexmcp.core.values import snapshot
@@ -65,10 +67,21 @@ class Dispatcher:
         self._queued: list[PendingCall] = []
         self._in_flight: dict[PendingCall, None] = {}
         self._recoveries: list[tuple[ToolResult, Recovery]] = []
+        self._images_shown: list[tuple[ToolResult, dict[str, Image]]] = []
 
     def find_recovery(self, result: ToolResult) -> Recovery | None:
         """Return the recovery that a fault declared for a result that the agent has received."""
         return next((it for spoiled, it in reversed(self._recoveries) if spoiled is result), None)
+
+    def find_images(self, result: ToolResult) -> Mapping[str, Image]:
+        """Return a result's images, with their facts, by their placeholders.
+
+        One that an agent has rebuilt is taken for the latest with its data, or else the latest.
+        """
+        if not self._images_shown:
+            return {}
+        latest_first = reversed(self._images_shown)
+        return max(latest_first, key=lambda it: (it[0] is result, it[0].data == result.data))[1]
 
     def submit(self, name: object, arguments: object) -> PendingCall:
         """Queue a call, to be sent once all the agent's asyncio tasks are waiting."""
@@ -193,7 +206,14 @@ class Dispatcher:
             call.record.outcome = "ok"
             reshape = partial(self._reshape, call.record)
             result = self._backends[call.tool.backend].make_result(call, call.reply, reshape)
+            if call.images:
+                self._attach_images(call, result)
         self._finish(call, result)
+
+    def _attach_images(self, call: PendingCall, result: ToolResult) -> None:
+        images = {name: image for name, image in call.images.items() if name in result.text}
+        call.record.images = tuple(replace(image, facts=None) for image in images.values())
+        self._images_shown.append((attach(result, call.record.images), images))
 
     def _reshape(self, record: Call, reply: str) -> str:
         """Return a reply in the shape that the tool's schema has now."""

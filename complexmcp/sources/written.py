@@ -346,7 +346,7 @@ def _run_simulated_step(step_id: str, given: WrittenStep, world: World, toolbox:
         raise ScenarioError("a simulated tool's changes are graded, so no argument can be free")
     tool, mark = toolbox.get(given.tool), len(world.journal)
     validated = tool.validate(arguments_json := canonical(given.arguments))
-    reply_json = tool.run(world, validated)
+    reply_json = str(tool.run(world, validated))
     reply = json.loads(reply_json)
     for value in given.yields:
         verbatim = not isinstance(value, str) or value in reply_json or value in leaves(reply)

@@ -118,7 +118,7 @@ class Plan:
         reads: set[tuple[str, str | None]] = set()
         self.world.reads = reads
         try:
-            reply_json = tool.run(self.world, validated)
+            reply_json = str(tool.run(self.world, validated))  # A step keeps no shapes.
         except ToolError as refusal:
             reply_json, error = canonical(refusal.message), refusal.with_traceback(None)
         self.world.reads = None

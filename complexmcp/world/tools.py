@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_json
 from typing_extensions import TypedDict
 
+from complexmcp.core.content import write_reply
 from complexmcp.core.errors import ScenarioError, ToolError, did_you_mean
 from complexmcp.core.trace import Traits
 from complexmcp.core.values import Json
@@ -194,7 +195,7 @@ class SimTool(Tool):
             raise
         if len(world.journal) > mark and not self.traits.writes:
             raise TypeError(f"{self.name} changed state, so it needs @tool(writes=True)")
-        reply_json = to_json(reply).decode()
+        reply_json = write_reply(reply)
         if len(reply_json) > MAX_REPLY_CHARS:
             world.undo_since(mark)
             problem = f"The reply is over {MAX_REPLY_CHARS:,} characters."

@@ -1,0 +1,95 @@
+"""A reply is a list of MCP content blocks. This module makes them, and takes images out of JSON.
+
+A reply with images has two forms. The true one has each image's facts in its place, and is for
+recipes and scoring. The shown one has a placeholder there, and is all that faults and agents get.
+"""
+
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from itertools import count
+from typing import TypeAlias
+
+from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
+
+from complexmcp.core.images import Image
+from complexmcp.core.values import Json
+
+Block: TypeAlias = dict[str, Json]
+"""An MCP content block, in the wire's spelling."""
+
+
+class ReplyWithImages(str):
+    """This is a true reply as JSON text, which also holds the reply as it is shown."""
+
+    shown: str
+    images: dict[str, Image]
+    """Each image by its placeholder."""
+
+
+def write_reply(reply: object) -> str:
+    """Return a tool's true reply as JSON text. If it has images, that is a `ReplyWithImages`."""
+    plain = to_json(reply).decode()
+    if '"noise_seed":' not in plain:  # Every image has this field, so most replies need no walk.
+        return plain
+    images: dict[str, Image] = {}
+    unused = (name for number in count(1) if (name := f"[image {number}]") not in plain)
+
+    def set_aside(image: Image) -> str:
+        images[name := next(unused)] = image
+        return name
+
+    true = ReplyWithImages(to_json(replace_images(reply, lambda image: image.facts)).decode())
+    true.shown, true.images = to_json(replace_images(reply, set_aside)).decode(), images
+    return true
+
+
+def get_shown(reply: str) -> tuple[str, Mapping[str, Image]]:
+    """Return a true reply as it is shown, and its images by their placeholders."""
+    return (reply.shown, reply.images) if isinstance(reply, ReplyWithImages) else (reply, {})
+
+
+def replace_images(value: object, convert: Callable[[Image], object]) -> object:
+    """Return a value with each image in it converted, and with its records as dicts."""
+    if isinstance(value, Image):
+        return convert(value)
+    if isinstance(value, list | tuple):
+        return [replace_images(each, convert) for each in value]
+    if is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value)}
+    if isinstance(value, Mapping | BaseModel):
+        return {key: replace_images(each, convert) for key, each in dict(value).items()}
+    return value
+
+
+def insert_facts(data: Json, images: Mapping[str, Image]) -> Json:
+    """Return a shown reply's data with each image's facts in place of its placeholder."""
+    if isinstance(data, dict):
+        return {key: insert_facts(each, images) for key, each in data.items()}
+    if isinstance(data, list):
+        return [insert_facts(each, images) for each in data]
+    is_placeholder = isinstance(data, str) and data in images
+    return to_jsonable_python(images[data].facts) if is_placeholder else data
+
+
+def make_text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def make_image_block(file: bytes, mime_type: str) -> Block:
+    return {"type": "image", "data": b64encode(file).decode(), "mimeType": mime_type}
+
+
+def draw_block(image: Image) -> Block:
+    """Draw an image, and return it as a block."""
+    from complexmcp.core.raster import encode  # Only those who look pay for importing Pillow.
+
+    return make_image_block(*encode(image))
+
+
+def list_blocks(raw: Json) -> list[Block]:
+    """Return the blocks of a real server's result, any part of which may be of the wrong type."""
+    content = raw.get("content") or []
+    blocks = content if isinstance(content, list) else [content]
+    return [each if isinstance(each, dict) else make_text_block(str(each)) for each in blocks]
