@@ -28,6 +28,8 @@ class World:
         self.enforces = enforces
         """Whether guardrails stop a call that breaks a rule, or only watch it."""
         self.broken_rules: list[str] = []
+        self.down_servers: frozenset[str] = frozenset()
+        """The servers whose tools answer 503 throughout, as part of a job's situation."""
         self.time = Time()
         self.answered: dict[tuple[str, str], tuple[object, str]] = {}
         """By tool and idempotency key: the arguments that came with the key, and their reply."""
@@ -65,6 +67,7 @@ class World:
 
     def start_from(self, other: World) -> None:
         """Take over another world's writes as if they had always been there."""
+        self.down_servers = other.down_servers
         for source, overlay in other._overlays.items():
             self[source].written.update(overlay.written)
 

@@ -174,6 +174,8 @@ class SimTool(Tool):
 
     def work(self, world: World, arguments: dict[str, Any]) -> Generator[float, None, str]:
         """Yield the seconds of work, and return the reply. A refusal undoes the tool's writes."""
+        if self.server in world.down_servers:
+            raise ToolError(503, f"The {self.server} server is down until further notice.")
         key = self.name, arguments.get("idempotency_key") or ""
         if key in world.answered:
             return _repeat_reply(arguments, *world.answered[key])
