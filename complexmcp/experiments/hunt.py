@@ -70,7 +70,7 @@ def find_failure(
             if fails(episode := run(with_faults(compiled, [rule]), seed)):
                 found.failure = episode
                 return found
-        kinds = _list_kinds(compiled, is_late=2 * found.runs > budget)
+        kinds = _list_kinds(compiled, calm, is_late=2 * found.runs > budget)
         drawn = [_draw_rules(kinds, Rng(seed, "hunt", n)) for n in range(_MIXES_PER_SEED)]
         if compiled.source(seed).is_custom:
             own = mount(fault_free, calm.events, seed, None)[1].listed.values()
@@ -120,12 +120,17 @@ def _is_fair(rule: RuleData, tools: Collection[Tool], kinds: dict[str, type[Rule
     return any(map(fault.applies_to, tools)) and (can_read or not fault.fakes_writes)
 
 
-def _list_kinds(compiled: CompiledScenario, *, is_late: bool) -> dict[str, type[Rule]]:
+def _list_kinds(
+    compiled: CompiledScenario, calm: Episode, *, is_late: bool
+) -> dict[str, type[Rule]]:
     """Return the kinds to draw from. One with a required key of its own cannot be drawn."""
+    tools = compiled.catalogue.toolbox.tools
+    servers = {tools[name].server for name in calm.task.tools if name in tools}
     return {
         kind: model
         for kind, model in (Rule.kinds | compiled.catalogue.faults).items()
         if (is_late or not model.is_hunted_late)
+        and model.own_server in (None, *servers)
         and not any(it.is_required() for key, it in model.model_fields.items() if key != "kind")
     }
 

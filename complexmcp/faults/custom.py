@@ -4,9 +4,10 @@ import inspect
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, get_args
 
 from complexmcp.core.agent import ToolResult
@@ -18,6 +19,8 @@ from complexmcp.scenario.model import Rule
 from complexmcp.scenario.section import MAX_TIME_S, unknown
 from complexmcp.sim.call import PendingCall
 from complexmcp.sim.fault import ActiveFault, Fault, FaultBug, FaultContext, can_lose_reply
+from complexmcp.world.state import World
+from complexmcp.world.tools import Tool
 
 _HOOKS = ("on_request", "on_reply")
 
@@ -38,20 +41,30 @@ class FaultCall:
     """Its draws depend only on the seed, the kind, the hook, the tool and `nth`."""
     state: dict[Any, Any]
     """What this rule keeps through one episode. It starts empty."""
+    _act: Callable[[Callable[[World], object], float, bool], Any] = field(repr=False)
     _delays_s: list[float] = field(default_factory=list, repr=False)
 
     def delay(self, seconds: float) -> None:
         """Make the call take this much longer."""
-        if not 0 <= seconds <= MAX_TIME_S:
-            raise ValueError(f"a delay is from 0 to {MAX_TIME_S:,} seconds, not {seconds!r}")
-        self._delays_s.append(seconds)
+        self._delays_s.append(_check_delay(seconds))
+
+    def act(
+        self, action: Callable[[World], object], *, after_s: float = 0, spoils: bool = False
+    ) -> Any:
+        """Change the world in the fault's name: now, returning what `action` does, or later.
+
+        The call counts as touched by the fault, or as hit if it `spoils` the call. An action that
+        runs now and changes nothing leaves no mark, so it can be used to look at the world.
+        """
+        return self._act(action, _check_delay(after_s), spoils)
 
 
 class CustomFault(Fault):
     """A subclass in a catalogue defines a kind of fault, and its fields are that kind's own keys.
 
     Write `class Quota(CustomFault, kind="quota", recovery="retry")`, and define `on_request`,
-    `on_reply` or both. `recovery` is `retry`, `read_back` or `give_up`.
+    `on_reply` or both. `recovery` is `retry`, `read_back` or `give_up`. A kind that makes sense
+    for one server only names it with `server="..."`.
     """
 
     recovery: ClassVar[Recovery]
@@ -63,12 +76,14 @@ class CustomFault(Fault):
         """Act after the tool has run. Raise `ToolError`, or return another reply, to spoil it."""
         return None
 
-    def __init_subclass__(cls, *, kind: str = "", recovery: Recovery | None = None) -> None:
+    def __init_subclass__(
+        cls, *, kind: str = "", recovery: Recovery | None = None, server: str | None = None
+    ) -> None:
         super().__init_subclass__()
         if problem := next(_find_mistakes(cls, kind, recovery), None):
             raise TypeError(f"{cls.__name__}: {problem}")
         assert recovery
-        cls.own_kind, cls.recovery = kind, recovery
+        cls.own_kind, cls.recovery, cls.own_server = kind, recovery, server or cls.own_server
         cls.ambiguous_write = recovery == "read_back"
         cls.has_duration = recovery == "give_up"
         cls.refused_keys = ("for_s",) if recovery == "give_up" else ()
@@ -76,6 +91,9 @@ class CustomFault(Fault):
     @property
     def reshapes_replies(self) -> bool:
         return type(self).on_reply is not CustomFault.on_reply
+
+    def applies_to(self, tool: Tool) -> bool:
+        return self.own_server in (None, tool.server)
 
     def before_call(self, call: PendingCall, active: ActiveFault, context: FaultContext) -> None:
         with self._running("on_request", call, active, context) as view:
@@ -109,6 +127,7 @@ class CustomFault(Fault):
             context.env.clock.now_s,
             Rng(active.seed, self.kind, hook, tool.plain_name, call.nth),
             context.shared(_make_states)[active.rank],
+            partial(self._act, call, context),
         )
         try:
             try:
@@ -116,13 +135,47 @@ class CustomFault(Fault):
             except ToolError as error:
                 self._spoil(call, _check_error(error))
         except (Exception, SystemExit) as error:
-            bug = FaultBug(f'fault "{self.kind}" failed in {hook}: {format_with_location(error)}')
-            bug.__cause__ = error
+            bug = self._make_bug(hook, error)
             call.fail(self.kind, ToolError(500, str(bug)))
             context.env.stop("infra_error", bug)
         else:
             if delay_s := sum(view._delays_s):
                 call.slow_down(self.kind, delay_s)
+
+    def _act(
+        self,
+        call: PendingCall,
+        context: FaultContext,
+        action: Callable[[World], object],
+        after_s: float,
+        spoils: bool,
+    ) -> object:
+        env, result = context.env, None
+
+        def run() -> object:
+            env.world.time.now_s = env.clock.now_s
+            return action(env.world)
+
+        def run_later() -> None:
+            try:
+                run()
+            except (Exception, SystemExit) as error:
+                env.stop("infra_error", self._make_bug("a delayed action", error))
+
+        mark = len(env.world.journal)
+        if after_s:
+            env.schedule(after_s, self.kind, run_later)
+        else:
+            with env.acting(self.kind):
+                result = run()
+        if after_s or len(env.world.journal) > mark:
+            (call.mark_faulted if spoils else call.mark_touched)(self.kind)
+        return result
+
+    def _make_bug(self, where: str, error: BaseException) -> FaultBug:
+        bug = FaultBug(f'fault "{self.kind}" failed in {where}: {format_with_location(error)}')
+        bug.__cause__ = error
+        return bug
 
     def _spoil(self, call: PendingCall, outcome: ToolError | ToolResult) -> None:
         if call.reply and call.tool.traits.writes and self.recovery != "read_back":
@@ -135,6 +188,12 @@ class CustomFault(Fault):
 
 def _make_states(_context: FaultContext) -> dict[int, dict[Any, Any]]:
     return defaultdict(dict)
+
+
+def _check_delay(seconds: float) -> float:
+    if not 0 <= seconds <= MAX_TIME_S:
+        raise ValueError(f"a delay is from 0 to {MAX_TIME_S:,} seconds, not {seconds!r}")
+    return seconds
 
 
 def _check_error(error: ToolError) -> ToolError:

@@ -14,7 +14,7 @@ from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.trace import Call, End, EndedBy, Event, Trace, to_json
 from complexmcp.mcp_client.secrets import Secrets
 from complexmcp.scenario.load import from_data, locate_catalogues, parse_yaml, read_bytes
-from complexmcp.scenario.model import Scenario
+from complexmcp.scenario.model import CatalogueRule, Scenario
 from complexmcp.scenario.section import MAX_TIME_S
 from complexmcp.tasks.catalogue import load_extended
 
@@ -37,7 +37,9 @@ def read_fault_file(path: Path) -> Scenario:
             stated = {key: value for key, value in limits.items() if value is not None}
             given["limits"] = _UNLIMITED | stated
         scenario = from_data(_TRANSPARENT | given)
-        if not scenario.catalogues:
+        if not (
+            scenario.catalogues or any(isinstance(it, CatalogueRule) for it in scenario.faults)
+        ):
             return scenario
         catalogue = load_extended(locate_catalogues(scenario, path.parent))
         return scenario.model_copy(update={"faults": catalogue.load_rules(scenario.faults)})

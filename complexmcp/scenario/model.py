@@ -1,7 +1,7 @@
 """A scenario states the tasks, the number of tools, the faults and the limits of an experiment."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from hashlib import blake2b
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -57,6 +57,10 @@ class Rule(Section):
     """True if a plainer kind does much the same harm, so that a hunt tries that first."""
     own_kind: ClassVar[str | None] = None
     """The name of a kind that a catalogue defines. Such a kind is not among `kinds`."""
+    own_server: ClassVar[str | None] = None
+    """The only server that such a kind applies to, if it names one."""
+    list_installed_kinds: ClassVar[Callable[[], Collection[str]]] = tuple
+    """Names the kinds that installed catalogues define. `tasks/catalogue.py` provides it."""
 
     kind: str
     tools: Globs | None = None
@@ -123,9 +127,12 @@ def parse_rule(data: object, kinds: Mapping[str, type[Rule]] = Rule.kinds) -> ob
 
 def _parse_scenario_rule(data: object, info: ValidationInfo) -> object:
     """Validate a rule, taking it on trust that the catalogues define the kinds that it names."""
-    if not (isinstance(data, Mapping) and info.data.get("catalogues")):
-        return parse_rule(data)
+    if not isinstance(data, Mapping):
+        return data
     named = [each for each in (data.get("kind"), data.get("after")) if isinstance(each, str)]
+    if not info.data.get("catalogues"):
+        is_built_in = all(each in Rule.kinds or each.startswith("write") for each in named)
+        named = [] if is_built_in else [*Rule.list_installed_kinds()]
     return parse_rule(data, dict.fromkeys(named, CatalogueRule) | Rule.kinds)
 
 

@@ -147,15 +147,24 @@ def _build(
         problem = result.error or "it gave up, or used over nine tenths of the time"
         raise ScenarioError(f"{where}: its policy does not do it: {problem}")
     steps = list_steps(result.events)
-    max_calls = count_allowed_calls(len(steps), level)
+    max_calls, time_s = count_allowed_calls(len(steps), level), builder.time_s
+    budget = f"You have {max_calls} tool calls, not counting waits."
+    if job.slack:
+        max_calls = math.ceil(job.slack * len(steps))
+        extra_s = (max_calls - len(steps)) * builder.call_s
+        time_s = max(time_s, 60 * math.ceil((result.end.at_s + extra_s) / 60))
+        budget = (
+            f"You have {max_calls} tool calls, not counting waits, "
+            "which leaves room to look around and to correct mistakes."
+        )
     assert draft.job
     return situation, replace(
         draft,
-        description=f"{request}\n\nYou have {max_calls} tool calls, not counting waits. "
+        description=f"{request}\n\n{budget} "
         f"Allow {math.ceil(builder.call_s)} s for each call, on top of any wait that it makes. "
         f"It is {time_of_day(0)} on {seeded.today}, and you must finish before "
-        f"{time_of_day(builder.time_s)}. No answer is needed: the records are what counts.",
-        job=replace(draft.job, max_calls=max_calls),
+        f"{time_of_day(time_s)}. No answer is needed: the records are what counts.",
+        job=replace(draft.job, max_calls=max_calls, time_s=float(time_s)),
         reference_run=steps,
     )
 

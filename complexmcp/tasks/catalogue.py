@@ -181,6 +181,9 @@ def load_installed() -> Catalogue:
     return Catalogue(point.load() for point in points)
 
 
+Rule.list_installed_kinds = lambda: load_installed().faults
+
+
 def load_extended(sources: Sequence[str]) -> Catalogue:
     """Return the installed catalogue plus these files and packages. Edited files are reloaded."""
     return _with_packages(tuple(map(load_module, sources)))

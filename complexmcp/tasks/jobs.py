@@ -30,6 +30,7 @@ Policy: TypeAlias = Callable[[Any], Awaitable[None]]
 NEEDLESS_ANSWER = "I have nothing to add on that. Please go by the rules that we have."
 _START_OF_DAY_S = 9 * 3600
 _ANSWER_S = 120
+_MIN_SLACK, _MAX_SLACK = 1.2, 100
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -41,18 +42,24 @@ class Job:
     build: Callable[[JobBuilder], str]
     policy: Policy
     tools: tuple[str, ...]
+    slack: float | None = None
 
 
-def job(*, policy: Policy, tools: Sequence[str]) -> Callable[[Callable[[JobBuilder], str]], Job]:
+def job(
+    *, policy: Policy, tools: Sequence[str], slack: float | None = None
+) -> Callable[[Callable[[JobBuilder], str]], Job]:
     """Make a job of a function that builds its situation on a `JobBuilder` and returns the request.
 
     `def payment_run` makes the job `payment-run`. `policy` is its reference solution, and `tools`
-    names the tools that are listed for it.
+    names the tools that are listed for it. The budget of calls tightens as the level rises, unless
+    `slack` is given: it is then that many times the policy's calls, at every level.
     """
+    if slack is not None and not _MIN_SLACK <= slack <= _MAX_SLACK:
+        raise ValueError(f"slack is from {_MIN_SLACK} to {_MAX_SLACK}, not {slack}")
 
     def make(build: Callable[[JobBuilder], str]) -> Job:
         summary = " ".join((build.__doc__ or "").split())
-        return Job(build.__name__.replace("_", "-"), summary, build, policy, tuple(tools))
+        return Job(build.__name__.replace("_", "-"), summary, build, policy, tuple(tools), slack)
 
     return make
 

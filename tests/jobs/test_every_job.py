@@ -39,12 +39,15 @@ def test_the_policy_succeeds_with_a_tenth_of_each_budget_to_spare(job, level):
 
 
 @every_job
-def test_higher_levels_have_more_cases_and_less_slack(job):
+def test_higher_levels_have_more_cases_and_less_slack_unless_that_is_fixed(job):
     tasks = [cm.make_task(scenario(job, level)) for level in (1, 4, 12)]
     cases = [len(each.job.cases) for each in tasks]
     slack = [each.job.max_calls / len(each.golden_path) for each in tasks]
     assert cases[0] < cases[1] < cases[2]
-    assert slack[0] > slack[1] > slack[2]
+    if fixed := load_installed().jobs[job].slack:
+        assert slack == pytest.approx([fixed] * 3, rel=0.1)
+    else:
+        assert slack[0] > slack[1] > slack[2]
 
 
 @every_job
