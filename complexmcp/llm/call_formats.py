@@ -15,10 +15,12 @@ from pydantic_ai.messages import (
     TextPart,
     ToolCallPart,
     ToolReturnPart,
+    UserContent,
+    UserPromptPart,
 )
 
-from complexmcp.core.agent import ToolResult
 from complexmcp.core.trace import Message
+from complexmcp.llm.images import SentImage
 from complexmcp.llm.tool_access import Spec, format_schema
 
 REACT_RULES = """\
@@ -57,6 +59,19 @@ class ParsedReply:
     """True if the reply ran on past its calls, so that it does not matter how it ended."""
 
 
+@dataclass(frozen=True, slots=True)
+class SentResult:
+    """A sent result is a tool's reply or error as a model gets it."""
+
+    is_error: bool
+    text: str
+    images: tuple[SentImage, ...] = ()
+
+    @property
+    def files(self) -> list[UserContent]:
+        return [image.file for image in self.images]
+
+
 class CallFormat(Protocol):
     """A call format says how tools, calls and results are written in a conversation."""
 
@@ -70,7 +85,7 @@ class CallFormat(Protocol):
     def parse(self, response: ModelResponse) -> ParsedReply:
         """Find the calls or the answer in a response."""
 
-    def format_results(self, parsed: ParsedReply, results: Sequence[ToolResult]) -> ModelRequest:
+    def format_results(self, parsed: ParsedReply, results: Sequence[SentResult]) -> ModelRequest:
         """Return the message that carries a result for each call, in the calls' order."""
 
 
@@ -104,19 +119,20 @@ class FunctionCalling:
         kept = replace(response, parts=parts) if calls or answer else _make_text_response(text)
         return ParsedReply(Message("assistant", text, calls), kept, calls, answer)
 
-    def format_results(self, parsed: ParsedReply, results: Sequence[ToolResult]) -> ModelRequest:
-        pairs = zip(parsed.response.tool_calls, results, strict=True)
-        return ModelRequest(
-            [
-                ToolReturnPart(
-                    call.tool_name,
-                    result.text,
-                    call.tool_call_id,
-                    outcome="failed" if result.is_error else "success",
-                )
-                for call, result in pairs
-            ]
-        )
+    def format_results(self, parsed: ParsedReply, results: Sequence[SentResult]) -> ModelRequest:
+        """Put images in their results. An error's come last, since Anthropic takes none in one."""
+        returns, last = [], []
+        for call, result in zip(parsed.response.tool_calls, results, strict=True):
+            part = ToolReturnPart(call.tool_name, result.text, call.tool_call_id)
+            if result.is_error:
+                part.outcome = "failed"
+                if result.images:
+                    heading = f"The error from {call.tool_name} came with this:"
+                    last.append(UserPromptPart([heading, *result.files]))
+            elif result.images:
+                part.content = [result.text, *result.files]
+            returns.append(part)
+        return ModelRequest([*returns, *last])
 
     def _repair(self, call: ToolCallPart) -> ToolCallPart:
         """Give the call a unique id and arguments that parse, or providers refuse the history."""
@@ -176,9 +192,11 @@ class ReAct:
         message, kept = Message("assistant", text), _make_text_response(step.kept)
         return ParsedReply(message, kept, step.calls, step.answer, ending_dropped=step.kept != text)
 
-    def format_results(self, parsed: ParsedReply, results: Sequence[ToolResult]) -> ModelRequest:
-        lines = (f"Observation: {result.text}" for result in results)
-        return ModelRequest.user_text_prompt("\n".join(lines))
+    def format_results(self, parsed: ParsedReply, results: Sequence[SentResult]) -> ModelRequest:
+        items = [item for each in results for item in (f"Observation: {each.text}", *each.files)]
+        if any(each.images for each in results):
+            return ModelRequest([UserPromptPart(items)])
+        return ModelRequest.user_text_prompt("\n".join(map(str, items)))
 
 
 @dataclass(frozen=True, slots=True)

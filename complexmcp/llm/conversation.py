@@ -10,7 +10,7 @@ over any tools:
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic_ai import ToolDefinition
@@ -26,24 +26,24 @@ from complexmcp.core.agent import ToolResult, ToolSpec, size_bytes
 from complexmcp.core.errors import EndEpisode
 from complexmcp.core.trace import Message, Turn
 from complexmcp.llm.call_formats import CallFormat, FunctionCalling, ParsedReply, parse_arguments
+from complexmcp.llm.context import BYTES_PER_TOKEN, Context, Round, fit_results
 from complexmcp.llm.models import (
     ContextOverflow,
     MalformedCall,
     Model,
     ModelError,
     ModelRefusal,
+    NoVision,
     ProviderFailure,
     Reply,
     TruncatedReply,
 )
+from complexmcp.llm.models.providers import choose_keep_images
 from complexmcp.llm.tool_access import Spec, format_schema
 
-BYTES_PER_TOKEN = 4
-"""An estimate, so that what is dropped does not depend on a provider's tokenizer."""
 MAX_REMINDERS = 2
 """After this many reminders in a row, whatever the model says is its answer."""
 
-_CUT = " [cut to fit]"
 _UNFINISHED: dict[str | None, tuple[type[ModelError], str]] = {
     "length": (TruncatedReply, "the reply was cut off at the limit on tokens; raise max_tokens"),
     "content_filter": (ModelRefusal, "the model or a content filter declined to reply"),
@@ -64,6 +64,10 @@ class ConversationHooks:
     async def on_invalid_arguments(self, name: str, arguments: str) -> None:
         """Run when a call is refused because its arguments are not a JSON object."""
 
+    def on_no_vision(self, error: NoVision) -> None:
+        """Run when the model refuses images. Unless this raises, it goes on with text alone."""
+        raise error
+
 
 class Conversation:
     """A conversation puts questions to a model. Each goes on from the last, even if that raised.
@@ -73,6 +77,7 @@ class Conversation:
         call: Makes one call. A turn's calls are all started at once.
         call_format: By default, function calling.
         context_tokens: Old rounds are dropped, and long results cut, to stay within about this.
+        keep_images: How many images stay in the context. With 0, the model gets only text.
         max_turns: For one question. Past it, `ask` raises `EndEpisode`.
         overhead: `user`, or a tool's name, if its messages come from another member of a team.
     """
@@ -87,6 +92,7 @@ class Conversation:
         call_format: CallFormat | None = None,
         hooks: ConversationHooks | None = None,
         context_tokens: int | None = None,
+        keep_images: int | None = None,
         max_turns: float = math.inf,
         speaker: str = "agent",
         overhead: Sequence[str] = (),
@@ -101,7 +107,9 @@ class Conversation:
         self._max_turns = max_turns
         self._speaker = speaker
         self._overhead = overhead
-        self._history = _Transcript()
+        self._context = Context(
+            choose_keep_images(model.name) if keep_images is None else keep_images
+        )
         self._system = ""
         self._fixed_bytes = 0
         self._shown: set[tuple[str, str, str]] = set()
@@ -112,7 +120,7 @@ class Conversation:
         asked = Message("user", question, overhead="user" in self._overhead)
         self._unrecorded.append(asked)
         request = ModelRequest.user_text_prompt(question)
-        self._history.add(request, size_bytes=asked.size_bytes, is_question=True)
+        self._context.add(Round((request,), asked.size_bytes, is_question=True))
         turns = reminders = 0
         while (turns := turns + 1) <= self._max_turns:
             parsed = await self._take_turn()
@@ -134,10 +142,10 @@ class Conversation:
         self._fixed_bytes = _measure_text(system) + (
             sum(map(_measure_sent, specs)) if definitions else 0
         )
-        if not self._history.fit(self._context_bytes - self._fixed_bytes):
+        if not self._context.fit(self._context_bytes - self._fixed_bytes):
             raise ContextOverflow("the tools and the latest messages exceed context_tokens")
         opening = [ModelRequest([SystemPromptPart(system)])] if system else []
-        response, reply = await self._request([*opening, *self._history.messages], definitions)
+        response, reply = await self._request(opening, definitions)
         parsed = self._format.parse(response)
         await self._hooks.after_turn(self._build_turn(system, specs, parsed, reply))
         if response.finish_reason in _UNFINISHED and not parsed.ending_dropped:
@@ -146,11 +154,17 @@ class Conversation:
         return parsed
 
     async def _request(
-        self, messages: list[ModelMessage], tools: list[ToolDefinition]
+        self, opening: Sequence[ModelMessage], tools: list[ToolDefinition]
     ) -> tuple[ModelResponse, Reply | None]:
         """Ask the model. A call that the provider withheld becomes one with invalid arguments."""
         try:
-            reply = await self._model.reply(messages, tools)
+            reply = await self._model.reply([*opening, *self._context.messages], tools)
+        except NoVision as error:
+            if not self._context.keep_images:
+                raise
+            self._hooks.on_no_vision(error)
+            self._context.stop_images()
+            return await self._request(opening, tools)
         except MalformedCall as error:
             named = [tool.name for tool in tools if tool.name in str(error)]
             call = ToolCallPart(max(named, key=len, default="unnamed"), "(withheld as malformed)")
@@ -185,17 +199,21 @@ class Conversation:
         free_bytes = (
             self._context_bytes - self._fixed_bytes - asked.size_bytes - parsed.message.size_bytes
         )
-        results = [
-            ToolResult(each.is_error, _clip(_format_result(each), free_bytes / len(results)))
-            for each in results
-        ]
+        sent = fit_results(results, free_bytes, vision=bool(self._context.keep_images))
         received = [
             Message(
-                "tool", each.text, tool=name, overhead=name in self._overhead and not each.is_error
+                "tool",
+                each.text,
+                tool=name,
+                overhead=name in self._overhead and not each.is_error,
+                images=tuple((image.width, image.height) for image in each.images),
             )
-            for (name, _), each in zip(parsed.calls, results, strict=True)
+            for (name, _), each in zip(parsed.calls, sent, strict=True)
         ]
-        self._add_round(parsed, received, self._format.format_results(parsed, results))
+        self._unrecorded += received
+        size = sum(each.size_bytes for each in (parsed.message, *received))
+        write = partial(self._format.format_results, parsed)
+        self._context.add(Round((parsed.response,), size, results=sent, format_results=write))
 
     async def _make_call(self, name: str, written: str) -> ToolResult:
         try:
@@ -210,57 +228,7 @@ class Conversation:
     ) -> None:
         self._unrecorded += received
         size = sum(each.size_bytes for each in (parsed.message, *received))
-        self._history.add(parsed.response, *request, size_bytes=size)
-
-
-@dataclass(frozen=True, slots=True)
-class _Round:
-    """A round is a question, or a reply with its results. It is kept or dropped whole."""
-
-    messages: tuple[ModelMessage, ...]
-    size_bytes: int
-    is_question: bool
-
-
-class _Transcript:
-    """The history holds past rounds, and shrinks without parting a call from its result."""
-
-    def __init__(self) -> None:
-        self._rounds: list[_Round] = []
-
-    @property
-    def messages(self) -> list[ModelMessage]:
-        return [message for each in self._rounds for message in each.messages]
-
-    def add(self, *messages: ModelMessage, size_bytes: int, is_question: bool = False) -> None:
-        self._rounds.append(_Round(messages, size_bytes, is_question))
-
-    def fit(self, max_bytes: float) -> bool:
-        """Drop the oldest rounds until the rest fit, and return whether they do.
-
-        The latest question and the latest round are never dropped.
-        """
-        rounds = self._rounds
-        while sum(each.size_bytes for each in rounds) > max_bytes:
-            questions = [at for at, each in enumerate(rounds) if each.is_question]
-            if len(questions) > 1:
-                del rounds[: questions[1]]
-            elif len(rounds) > 2:
-                del rounds[1]
-            else:
-                return False
-        return True
-
-
-def _format_result(result: ToolResult) -> str:
-    return f"Error: {result.text}" if result.is_error else result.text
-
-
-def _clip(text: str, max_bytes: float) -> str:
-    data = text.encode(errors="replace")
-    if len(data) <= max_bytes:
-        return text
-    return data[: max(0, int(max_bytes) - len(_CUT))].decode(errors="ignore") + _CUT
+        self._context.add(Round((parsed.response, *request), size))
 
 
 def _measure_text(text: str) -> int:

@@ -20,6 +20,7 @@ from complexmcp.llm.models import (
     ContextOverflow,
     MalformedCall,
     Model,
+    NoVision,
     ProviderFailure,
     ReplayMismatch,
     Reply,
@@ -75,6 +76,7 @@ class ModelAgent(AgentUnderTest):
     context_tokens: int | None
     instructions: str
     memory_kind: Memory | None = None
+    keep_images: int | None = None
     _keeper: MemoryKeeper | None = field(default=None, init=False)
     _background: list[str] = field(default_factory=list, init=False)
     """In a campaign, what every speaker is told after its instructions."""
@@ -123,6 +125,7 @@ class ModelAgent(AgentUnderTest):
             call_format=ReAct() if self.design == "react" else FunctionCalling(),
             hooks=_Recorder(self.tools),
             context_tokens=self.context_tokens,
+            keep_images=self.keep_images,
             **options,
         )
 
@@ -161,6 +164,12 @@ class _Recorder(ConversationHooks):
         """Send the text as it is, so that the call is refused and counted as invalid."""
         if name not in (SEARCH.name, _ASK):
             await self._tools.call(name, arguments)  # type: ignore[arg-type]
+
+    def on_no_vision(self, error: NoVision) -> None:
+        raise NoVision(
+            f"a tool returned an image, which the model refused ({error}); use a model with "
+            "vision, or set vision=false to send it only the text of real servers' replies"
+        ) from None
 
 
 class Team:

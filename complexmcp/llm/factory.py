@@ -13,7 +13,7 @@ from complexmcp.core.errors import ScenarioError, needs_extra
 from complexmcp.llm import models
 from complexmcp.llm.memory import Memory
 from complexmcp.llm.memory_kinds import MEMORIES
-from complexmcp.llm.models import Model
+from complexmcp.llm.models import Model, NoVision
 from complexmcp.llm.models.opening import check_request_options
 from complexmcp.llm.models.providers import check_tool_count
 from complexmcp.llm.tool_access import KEPT_SEARCHES
@@ -24,6 +24,8 @@ DESIGNS = ("function-calling", "react", "retrieval", "team")
 RANKERS = ("bm25", "embeddings")
 
 _DEFAULTS = {"design": DESIGNS[0], "k": 10, "ranker": RANKERS[0]}
+_OF_THE_AGENT = (*_DEFAULTS, "context_tokens", "instructions", "memory", "label")
+_OF_IMAGES = ("vision", "keep_images")
 _NOT_IN_LABEL = ("base_url", "instructions")
 _MAY_HOLD_SECRETS = ("api_key", "extra_headers")
 _SEPARATOR = re.compile(r",(?=\s*[\w-]+=)")
@@ -53,16 +55,36 @@ class Factory:
             "context_tokens": None,
             "instructions": INSTRUCTIONS,
         } | self.options
-        own = {
-            name: settings.pop(name) for name in ("design", "k", "context_tokens", "instructions")
-        }
-        ranker, model = resolve_ranker(settings.pop("ranker")), self.model
-        memory = settings.pop("memory", None)
+        own = {name: settings[name] for name in ("design", "k", "context_tokens", "instructions")}
+        ranker, memory = resolve_ranker(settings["ranker"]), settings.get("memory")
         own["memory_kind"] = MEMORIES[memory] if isinstance(memory, str) else memory
-        settings.pop("label", None)
-        if isinstance(model, str):
-            model = models.open_model(model, api_key=self.api_key, **settings)
-        return ModelAgent(tools, model, ranker=ranker, **own)
+        own["keep_images"] = 0 if settings.get("vision") is False else settings.get("keep_images")
+        return ModelAgent(tools, self._open_model(), ranker=ranker, **own)
+
+    def _open_model(self) -> Model:
+        if not isinstance(self.model, str):
+            return self.model
+        ours = (*_OF_THE_AGENT, *_OF_IMAGES)
+        settings = {name: value for name, value in self.options.items() if name not in ours}
+        return models.open_model(self.model, api_key=self.api_key, **settings)
+
+    def check_vision(self, tool: str, *, may_probe: bool) -> None:
+        """Refuse a tool that returns images, if the model cannot see them."""
+        if vision := self.options.get("vision"):
+            return
+        with needs_extra("llm"):
+            from complexmcp.llm.vision import find_known_lack, probe_for_lack
+
+        lack = "it has vision=false" if vision is False else find_known_lack(self._model_name)
+        if lack := lack or (probe_for_lack(self._open_model()) if may_probe else None):
+            raise NoVision(
+                f"{self._model_name} cannot see the images that {tool} returns: {lack}. "
+                "Use a model with vision or, if this one has it, set vision=true"
+            )
+
+    @property
+    def _model_name(self) -> str:
+        return self.model if isinstance(self.model, str) else self.model.name
 
     def check_tools(self, count: int) -> None:
         """Refuse a list of `count` tools if a request could hold more than the provider takes."""
@@ -75,7 +97,6 @@ class Factory:
 
     @property
     def label(self) -> str:
-        name = self.model if isinstance(self.model, str) else self.model.name
         shown = {
             key: getattr(value, "__name__", type(value).__name__)
             if callable(value) or isinstance(value, Memory)
@@ -83,7 +104,7 @@ class Factory:
             for key, value in self.options.items()
             if key not in _NOT_IN_LABEL
         }
-        return str(self.options.get("label") or _format_argument(name, shown))
+        return str(self.options.get("label") or _format_argument(self._model_name, shown))
 
     @property
     def argument(self) -> str | None:
@@ -105,6 +126,8 @@ def agent(
     ranker: str | Ranker = RANKERS[0],
     memory: str | Memory | None = None,
     context_tokens: int | None = None,
+    vision: bool | None = None,
+    keep_images: int | None = None,
     instructions: str | None = None,
     label: str | None = None,
     base_url: str | None = None,
@@ -120,6 +143,8 @@ def agent(
         ranker: For `retrieval`: `bm25`, `embeddings`, or a function `(specs, query, k)`.
         memory: What it keeps through a campaign: `notes`, `vector`, `graph` or a `Memory`.
         context_tokens: Keep each request to about this size, by dropping its oldest rounds.
+        vision: Whether the model can see images. By default, this is found out when it matters.
+        keep_images: How many of the latest images stay in the context. By default, 6.
         instructions: A system prompt in the place of the usual one.
         label: Its name in tables. By default, the model and the settings that you gave.
         base_url: Where the provider, or a server that speaks its format, is.
@@ -135,8 +160,10 @@ def agent(
     _check_count("k", k)
     if context_tokens is not None:
         _check_count("context_tokens", context_tokens)
+    check_image_options(vision, keep_images)
     given = {"design": design, "k": k, "ranker": ranker, "context_tokens": context_tokens}
     given |= {"memory": memory, "instructions": instructions, "label": label, "base_url": base_url}
+    given |= {"vision": vision, "keep_images": keep_images}
     for name in ("instructions", "label", "base_url"):
         if not isinstance(given[name], str | None):
             raise ScenarioError(f"{name}: expected text, not {given[name]!r}")
@@ -158,6 +185,8 @@ def parse(text: str) -> Factory:
     model, *pairs = _SEPARATOR.split(text)
     split = (pair.strip().partition("=") for pair in pairs)
     options = {key.replace("-", "_"): _parse_value(value) for key, _, value in split}
+    if options.get("vision") in ("True", "False"):
+        options["vision"] = options["vision"] == "True"
     if not model or "," in model or "model" in options:
         raise ScenarioError("agent: write llm:PROVIDER:NAME, and then any ,KEY=VALUE")
     if secret := [name for name in _MAY_HOLD_SECRETS if name in options]:
@@ -181,6 +210,13 @@ def _parse_value(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def check_image_options(vision: object, keep_images: object) -> None:
+    if not isinstance(vision, bool | None):
+        raise ScenarioError(f"vision: expected true or false, not {vision!r}")
+    if keep_images is not None:
+        _check_count("keep_images", keep_images)
 
 
 def _check_count(name: str, value: object) -> None:

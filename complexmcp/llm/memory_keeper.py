@@ -87,7 +87,7 @@ class MemoryKeeper:
         self._log = _fit(replace(self._log, calls=calls), _MAX_LOG_BYTES)
         self._save_log()
         if result.is_error and (recalled := self._recall(f"{tool}: {reply}", [name])):
-            return ToolResult(True, f"{result.text}\n\n{recalled}")
+            return ToolResult(True, f"{result.text}\n\n{recalled}", raw=result.raw)
         return result
 
     async def finish(self, answer: str) -> None:

@@ -21,6 +21,7 @@ from genai_prices import calc_price
 from pydantic_ai import ModelMessage, ModelResponse, ToolDefinition
 from pydantic_ai import exceptions as raised
 from pydantic_ai.direct import model_request_stream
+from pydantic_ai.messages import BinaryContent
 from pydantic_ai.models import Model as Client
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
@@ -31,6 +32,7 @@ from complexmcp.llm.models.model import (
     MalformedCall,
     Model,
     ModelError,
+    NoVision,
     ProviderFailure,
     Reply,
     SchemaRejected,
@@ -87,6 +89,17 @@ _KEY = _compile_any(r"(incorrect|invalid|wrong) api.key", r"api key not valid") 
 _MODEL = _compile_any(r"model not found", r"model_decommissioned")
 _NEEDS_RESPONSES = _compile_any(r"(use|only supported in) /?v1/responses")
 _MALFORMED = _compile_any(r"tool_use_failed", r"tool call validation failed")  # Groq
+_NO_VISION = _compile_any(
+    r"image_url is only supported by certain models",  # OpenAI
+    r"(not|n't|no endpoints found that) support (image|vision|multi-?modal)",  # Ollama, OpenRouter
+    r"(image inputs?|images|'image_url'|vision) (is|are) not supported",  # llama.cpp, xAI
+    r"image input modality is not enabled",  # Gemini
+    r"missing data required for image input",  # Ollama
+    r"not a multi-?modal model|at most 0 image",  # vLLM
+    r"content must be a string",  # Groq
+    r"unknown variant `image_url`",  # DeepSeek
+)
+_IMAGE = _compile_any(r"image", r"too much media")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +141,7 @@ class LiveModel(Model):
             except ModelError:
                 raise
             except Exception as error:  # Each SDK lets some of its transport's own errors through.
-                kind, cause = _diagnose(error)
+                kind, cause = _diagnose(error, has_images=_has_images(messages))
                 asked_s = getattr(error, "retry_after", None) or 0
                 retryable = kind is ProviderFailure and _is_transient(error)
             if not retryable or attempt > self.retries or asked_s > MAX_RETRY_AFTER_S:
@@ -233,7 +246,13 @@ def _get_background_loop(_process_id: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _diagnose(error: Exception) -> tuple[type[ModelError], str]:
+def _has_images(messages: Sequence[ModelMessage]) -> bool:
+    contents = (getattr(part, "content", None) for each in messages for part in each.parts)
+    lists = (content for content in contents if isinstance(content, list))
+    return any(isinstance(item, BinaryContent) for items in lists for item in items)
+
+
+def _diagnose(error: Exception, *, has_images: bool) -> tuple[type[ModelError], str]:
     """Return the kind of failure, and its cause in the provider's words."""
     status, message = getattr(error, "status_code", None), str(error) or type(error).__name__
     if isinstance(error, raised.ModelHTTPError):
@@ -247,10 +266,16 @@ def _diagnose(error: Exception) -> tuple[type[ModelError], str]:
         return ProviderFailure, message
     if _MALFORMED.search(message):
         return MalformedCall, message
+    if has_images and _NO_VISION.search(message):
+        return NoVision, message
+    if has_images and status == 413:  # The files' bytes did this, and not the context's tokens.
+        return ProviderFailure, f"the images were refused; try a lower keep_images: {message}"
     if isinstance(error, raised.ModelContextWindowExceededError) or _OVERFLOW.search(message):
         return ContextOverflow, message
     if _is_transient(error):
         return ProviderFailure, message
+    if has_images and status in (400, 422) and _IMAGE.search(message):
+        return ProviderFailure, f"an image was refused; if too many, lower keep_images: {message}"
     return _diagnose_refusal(error, status, message)
 
 

@@ -99,5 +99,9 @@ class TooManyTools(ModelError, FatalConfigError):
     """The provider takes fewer tools in one request."""
 
 
+class NoVision(ModelError, FatalConfigError):
+    """The model takes no images."""
+
+
 class ReplayMismatch(ModelError, FatalConfigError):
     """The conversation has departed from the recording that is being replayed."""

@@ -17,6 +17,7 @@ Connect: TypeAlias = Callable[[str, str | None, str], "Client"]
 """A connector makes a client from a model's name, a base URL and a key."""
 
 APIS = ("chat", "responses")
+KEEP_IMAGES = 6
 FEWER_TOOLS = "list fewer, or use design=retrieval, which shows the model a few at a time"
 
 _OPENAI_MODEL = re.compile(r"ft:|(chat)?gpt-\d|o\d(-|$)")
@@ -42,6 +43,7 @@ class Provider:
     """The provider's id in genai-prices."""
     max_tools: int | None = None
     """The most tools that one request may hold, if there is a known limit."""
+    keep_images: int = KEEP_IMAGES
 
 
 def _connect_openai(name: str, url: str | None, key: str) -> Client:
@@ -116,7 +118,7 @@ PROVIDERS = {
     ),
     "xai": Provider(_connect_xai, "openai", ("XAI_API_KEY",), "x-ai", 350),
     "cerebras": Provider(_connect_cerebras, "openai", ("CEREBRAS_API_KEY",), "cerebras"),
-    "groq": Provider(_connect_groq, "openai", ("GROQ_API_KEY",), "groq", 128),
+    "groq": Provider(_connect_groq, "openai", ("GROQ_API_KEY",), "groq", 128, keep_images=3),
 }
 
 
@@ -135,6 +137,12 @@ def check_tool_count(name: str, api: str | None, max_tools: int | None, count: i
             f"{name} takes {limit} tools in a request, and would be offered {count}; "
             f"{FEWER_TOOLS}. If it does take more, set max_tools"
         )
+
+
+def choose_keep_images(name: str) -> int:
+    """Return how many images stay in a model's context by default. Groq takes fewer than most."""
+    provider = PROVIDERS.get(name.partition(":")[0])
+    return provider.keep_images if provider else KEEP_IMAGES
 
 
 def uses_responses(name: str, api: str | None) -> bool:
