@@ -10,6 +10,8 @@ A script returns a `Say`, a string (short for one) or a `Fail`. `in_turn` makes 
 A request that the real endpoint would refuse is refused, and never reaches the script.
 """
 
+import base64
+import io
 import itertools
 import json
 import re
@@ -92,9 +94,85 @@ class Chat:
         return [message.text for message in self.messages if message.role == "tool"]
 
     @property
+    def images(self):
+        """Return each image in the request as (where it is, its stated type, its bytes)."""
+        return list(_find_images(self.body, "user"))
+
+    @property
     def turn(self):
         """Return how many times the model has spoken."""
         return sum(message.role == "assistant" for message in self.messages)
+
+
+def _find_images(node, where):
+    match node:
+        case {"type": "image_url", "image_url": {"url": url}} | {
+            "type": "input_image",
+            "image_url": url,
+        }:
+            kind, _, data = url.removeprefix("data:").partition(";base64,")
+            yield where, kind, base64.b64decode(data, validate=True)
+        case {"type": "image", "source": {"media_type": kind, "data": data}}:
+            yield where, kind, base64.b64decode(data, validate=True)
+        case {"inlineData": blob} | {"inline_data": blob}:
+            kind = blob.get("mimeType") or blob["mime_type"]
+            yield where, kind, base64.urlsafe_b64decode(blob["data"])
+        case {"type": "tool_result", "is_error": True}:
+            yield from _find_images(node.get("content"), "error")
+        case (
+            {"role": "tool"}
+            | {"type": "tool_result" | "function_call_output"}
+            | {"functionResponse": _}
+        ):
+            yield from _find_images([*node.values()], "tool")
+        case dict():
+            yield from _find_images([*node.values()], where)
+        case list():
+            for item in node:
+                yield from _find_images(item, where)
+
+
+_TEXT_ONLY_MODELS = {
+    "gpt-3.5-turbo": Fail(
+        400, "Invalid content type. image_url is only supported by certain models."
+    ),
+    "on-llama-cpp": Fail(500, "image input is not supported - hint: provide the mmproj"),
+    "on-ollama": Fail(400, "this model does not support image input"),
+    "on-vllm": Fail(400, "on-vllm is not a multimodal model"),
+    "on-openrouter": Fail(404, "No endpoints found that support image input"),
+    "on-groq": Fail(400, "messages[0].content must be a string"),
+}
+
+
+def _refuse_images(chat, path):
+    if not (images := chat.images):
+        return None
+    import PIL.Image
+
+    if chat.model in _TEXT_ONLY_MODELS:
+        return _TEXT_ONLY_MODELS[chat.model]
+    if path.startswith("/groq") and len(images) > 3:
+        return Fail(400, "Too many images provided.  This model supports up to 3 images")
+    if chat.wire == "anthropic" and len(images) > 100:
+        return Fail(400, "too much media: 0 document pages + 101 images > 100")
+    for where, kind, data in images:
+        if where == "tool" and chat.wire == "openai":
+            return Fail(400, "Image URLs are only allowed for messages with role 'user'.")
+        if where == "tool" and re.match(r"gemini-[12]", chat.model):
+            return Fail(400, "Multimodal function responses are not supported for this model.")
+        if where == "error":
+            return Fail(400, "tool_result: all content must be type `text` if `is_error` is true")
+        if kind not in ("image/png", "image/jpeg", "image/gif", "image/webp"):
+            return Fail(400, "You uploaded an unsupported image.", "invalid_image_format")
+        pixels = PIL.Image.open(io.BytesIO(data))
+        if chat.wire == "anthropic":
+            if pixels.get_format_mimetype() != kind:
+                return Fail(400, f"Image does not match the provided media type {kind}")
+            if len(data) * 4 / 3 > 5 * 2**20:
+                return Fail(400, "image exceeds 5 MB maximum")
+            if max(pixels.size) > (2000 if len(images) > 20 else 8000):
+                return Fail(400, "At least one of the image dimensions exceed max allowed size")
+    return None
 
 
 def in_turn(*replies):
@@ -466,7 +544,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         chat = Chat(wire.name, model, *wire.read(body), body, headers, self.client_address[1])
         self.server.chats.append(chat)
-        reply = wire.refuse(chat, path) or self.server.answer(chat)
+        reply = wire.refuse(chat, path) or _refuse_images(chat, path) or self.server.answer(chat)
         if isinstance(reply, Fail):
             self._send(reply.status, reply.body or wire.error(reply), reply.headers)
         elif streams:

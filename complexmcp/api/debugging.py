@@ -54,7 +54,9 @@ def _rerun(episode: Episode, agent: AgentLike | None) -> Episode:
     if not isinstance(factory, Factory):
         advice = "if it was made by llm.agent, pass it as rerun"
         raise replaying.ReplayError(f"{episode.agent} cannot be run again from replies; {advice}")
-    agent_spec = AgentSpec(episode.agent, replace(factory, model=ReplayModel(episode)), argument)
+    options = {"vision": True} | factory.options  # Recorded replies cannot answer a probe.
+    replayed = replace(factory, model=ReplayModel(episode), options=options)
+    agent_spec = AgentSpec(episode.agent, replayed, argument)
     try:
         return replaying.rerun(resolve_scenario(episode.scenario), episode, agent_spec)
     except ReplayMismatch as error:

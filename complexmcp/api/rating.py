@@ -19,7 +19,7 @@ from complexmcp.api.running import to_int
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.values import Json
 from complexmcp.experiments.grid import Grid, Variant
-from complexmcp.experiments.sweep import build_header
+from complexmcp.experiments.sweep import build_header, check_vision
 from complexmcp.experiments.sweep_warnings import ErrorCounter
 from complexmcp.experiments.workers import PointRunner
 from complexmcp.runner.compiled import CompiledScenario
@@ -134,6 +134,8 @@ class _JobPlayer:
                 "use the scenario frontier, or add {job: NAME} to its tasks"
             )
         self._compiled, self._agent_spec = compiled, agent_spec
+        (easiest,) = self._make_grid(0, 1).variants
+        check_vision(easiest.compiled, [agent_spec], range(len(self._jobs)))
         self.played: set[Key] = set()
         self.errors = ErrorCounter()
         self.store = Store(None if out is None else Path(out).expanduser())

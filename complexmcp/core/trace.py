@@ -177,6 +177,8 @@ class Message:
     """The tool whose result this is."""
     overhead: bool = False
     """True if it came from another member of a team."""
+    images: tuple[tuple[int, int], ...] = ()
+    """The width and height of each image that came with it. The tool's call has the images."""
 
     @property
     def size_bytes(self) -> int:
@@ -347,7 +349,8 @@ def events_from(data: Iterable[dict[str, Any]]) -> list[Event]:
 
 def _read_message(data: dict[str, Any]) -> Message:
     calls = tuple((name, arguments) for name, arguments in data.pop("calls", ()))
-    return Message(**data, calls=calls)
+    images = tuple((width, height) for width, height in data.pop("images", ()))
+    return Message(**data, calls=calls, images=images)
 
 
 _READERS: dict[str, Callable[[Json], object]] = {

@@ -91,5 +91,6 @@ class Grid:
             self.extra_metrics,
             result,
             memory_json=point.memory_json,
+            may_probe=False,
         )
         return pack_episode(episode, self.key(point), variant.values)

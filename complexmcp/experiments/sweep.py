@@ -17,6 +17,7 @@ from complexmcp.experiments.identity import identity_of
 from complexmcp.experiments.sweep_warnings import ErrorCounter, SweepWarning, find_unfired_rules
 from complexmcp.experiments.workers import PointRunner
 from complexmcp.runner.compiled import ENGINE_VERSION, CompiledScenario
+from complexmcp.runner.runner import AgentSpec
 from complexmcp.scenario.model import Scenario, as_data
 from complexmcp.store.database import Store
 from complexmcp.store.header import Header
@@ -82,6 +83,17 @@ def check_grid(grid: Grid) -> None:
         for agent_spec, count in product(grid.agent_specs, grid.tools):
             agent_spec.check_tools(variant.compiled.scenario, count)
     check_tool_counts(grid)
+    for variant in grid.variants:
+        check_vision(variant.compiled, grid.agent_specs, grid.seeds)
+
+
+def check_vision(
+    compiled: CompiledScenario, agent_specs: Iterable[AgentSpec], seeds: Iterable[int]
+) -> None:
+    """Refuse a model that cannot see, if these seeds' tasks have a tool that returns images."""
+    one_for_each_source = {compiled.turn(seed): seed for seed in seeds}.values()
+    for agent_spec in agent_specs:
+        agent_spec.check_vision(compiled.config(seed, None) for seed in one_for_each_source)
 
 
 def check_tool_counts(grid: Grid) -> None:

@@ -25,7 +25,7 @@ RANKERS = ("bm25", "embeddings")
 
 _DEFAULTS = {"design": DESIGNS[0], "k": 10, "ranker": RANKERS[0]}
 _OF_THE_AGENT = (*_DEFAULTS, "context_tokens", "instructions", "memory", "label")
-_OF_IMAGES = ("vision", "keep_images")
+IMAGE_OPTIONS = ("vision", "keep_images")
 _NOT_IN_LABEL = ("base_url", "instructions")
 _MAY_HOLD_SECRETS = ("api_key", "extra_headers")
 _SEPARATOR = re.compile(r",(?=\s*[\w-]+=)")
@@ -58,13 +58,13 @@ class Factory:
         own = {name: settings[name] for name in ("design", "k", "context_tokens", "instructions")}
         ranker, memory = resolve_ranker(settings["ranker"]), settings.get("memory")
         own["memory_kind"] = MEMORIES[memory] if isinstance(memory, str) else memory
-        own["keep_images"] = 0 if settings.get("vision") is False else settings.get("keep_images")
+        own["keep_images"] = read_keep_images(settings)
         return ModelAgent(tools, self._open_model(), ranker=ranker, **own)
 
     def _open_model(self) -> Model:
         if not isinstance(self.model, str):
             return self.model
-        ours = (*_OF_THE_AGENT, *_OF_IMAGES)
+        ours = (*_OF_THE_AGENT, *IMAGE_OPTIONS)
         settings = {name: value for name, value in self.options.items() if name not in ours}
         return models.open_model(self.model, api_key=self.api_key, **settings)
 
@@ -160,10 +160,10 @@ def agent(
     _check_count("k", k)
     if context_tokens is not None:
         _check_count("context_tokens", context_tokens)
-    check_image_options(vision, keep_images)
     given = {"design": design, "k": k, "ranker": ranker, "context_tokens": context_tokens}
     given |= {"memory": memory, "instructions": instructions, "label": label, "base_url": base_url}
     given |= {"vision": vision, "keep_images": keep_images}
+    read_keep_images(given)
     for name in ("instructions", "label", "base_url"):
         if not isinstance(given[name], str | None):
             raise ScenarioError(f"{name}: expected text, not {given[name]!r}")
@@ -212,11 +212,14 @@ def _parse_value(text: str) -> Any:
         return text
 
 
-def check_image_options(vision: object, keep_images: object) -> None:
+def read_keep_images(options: Mapping[str, Any]) -> int | None:
+    """Check the options on images, and return how many to keep: 0 without vision."""
+    vision, keep_images = map(options.get, IMAGE_OPTIONS)
     if not isinstance(vision, bool | None):
         raise ScenarioError(f"vision: expected true or false, not {vision!r}")
     if keep_images is not None:
         _check_count("keep_images", keep_images)
+    return 0 if vision is False else keep_images
 
 
 def _check_count(name: str, value: object) -> None:

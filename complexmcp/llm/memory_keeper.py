@@ -20,7 +20,7 @@ from complexmcp.core.errors import FatalConfigError
 from complexmcp.core.trace import Message, Turn
 from complexmcp.core.user_code import format_one_line
 from complexmcp.core.values import snapshot
-from complexmcp.llm.conversation import BYTES_PER_TOKEN
+from complexmcp.llm.context import BYTES_PER_TOKEN
 from complexmcp.llm.memory import Experience, LoggedCall, Memory
 from complexmcp.llm.models import Model
 from complexmcp.sim import watchdog

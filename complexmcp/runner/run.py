@@ -31,15 +31,18 @@ def run_episode(
     result: RunResult | None = None,
     *,
     memory_json: str | None = None,
+    may_probe: bool = True,
 ) -> Episode:
     """Run an agent on a seed. Given a `result`, as when it crashed its worker, only record that.
 
     Given `memory_json`, the agent starts with that memory, and the episode keeps what it leaves.
+    Without `may_probe`, a model is not tested for vision, as when a sweep has done that already.
     """
     tools = compiled.scenario.tools if tools is None else tools
     compiled.check_needs()
     agent_spec.check_tools(compiled.scenario, tools)
     config = compiled.config(seed, tools)
+    agent_spec.check_vision([config], may_probe=may_probe)
     if not agent_spec.can_run(config):
         advice = "give it steps, or use another agent"
         if config.task.process:

@@ -5,7 +5,7 @@ import inspect
 import json
 import reprlib
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +18,7 @@ from complexmcp.core.agent import TaskSolution, Usage
 from complexmcp.core.errors import EndEpisode, FatalConfigError, InfraError
 from complexmcp.core.trace import Call, End, EndedBy, Event, Status
 from complexmcp.core.values import snapshot
+from complexmcp.runner.image_tools import find_image_tool
 from complexmcp.runner.memory import dump_memory
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.clock import VirtualLoop
@@ -53,6 +54,12 @@ class AgentSpec:
         check, count = getattr(self.factory, "check_tools", None), tools or scenario.tools
         if check and count:
             check(count + _offers_wait_tool(scenario, self.factory))
+
+    def check_vision(self, configs: Iterable[EpisodeConfig], *, may_probe: bool = True) -> None:
+        """Let a factory that has `check_vision` refuse tasks whose tools return images."""
+        check = getattr(self.factory, "check_vision", None)
+        if check and (tool := next(filter(None, map(find_image_tool, configs)), None)):
+            check(tool, may_probe=may_probe)
 
 
 def _offers_wait_tool(scenario: Scenario, factory: object) -> bool:

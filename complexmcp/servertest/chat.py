@@ -52,6 +52,7 @@ def run_chat(
         call=tools.call,
         instructions=entry.system_prompt or "",
         hooks=CallbackHooks(printer.print_turn, printer.print_call),
+        keep_images=entry.keep_images,
         max_turns=max_turns,
     )
     with tools, asyncio.Runner() as runner:

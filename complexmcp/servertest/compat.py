@@ -143,6 +143,7 @@ class Matrix:
                 call=tools.call,
                 instructions=entry.system_prompt or "",
                 hooks=CallbackHooks(on_turn=trial.turns.append, on_call=on_call),
+                keep_images=entry.keep_images,
                 max_turns=self._max_turns,
             )
             runner.run(self._ask(conversation, trial))

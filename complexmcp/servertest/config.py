@@ -22,6 +22,7 @@ from pydantic import (
 
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.values import Json
+from complexmcp.llm.factory import IMAGE_OPTIONS, read_keep_images
 from complexmcp.llm.models import Model, open_model
 from complexmcp.llm.models.providers import PROVIDERS
 from complexmcp.llm.schemas import SchemaError, adapt_schema
@@ -100,6 +101,10 @@ class ModelEntry(Section):
     @property
     def title(self) -> str:
         return self.label or self.name
+
+    @property
+    def keep_images(self) -> int | None:
+        return read_keep_images(self.settings)
 
 
 class ChatServer(ServerEntry):
@@ -247,8 +252,10 @@ def open_entry(entry: ModelEntry, config: Config) -> Model:
     settings = {
         key: _check_setting(key, variables.fill(value, f"{where}: {key}"), f"{where}: {key}")
         for key, value in entry.settings.items()
-        if value is not None
+        if value is not None and key not in IMAGE_OPTIONS
     }
+    with errors_from(where):
+        read_keep_images(entry.settings)
     if not settings.get("api_key"):
         settings["api_key"] = next(iter(_find_keys(entry.provider, variables)), None)
     return open_model(entry.name, transform_schemas=False, **{"retries": _RETRIES, **settings})

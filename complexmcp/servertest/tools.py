@@ -16,6 +16,7 @@ from complexmcp.core.agent import ToolResult
 from complexmcp.core.trace import ServerToolsListed, Turn
 from complexmcp.core.values import Json
 from complexmcp.llm.conversation import ConversationHooks
+from complexmcp.llm.models import NoVision
 from complexmcp.llm.tool_access import PlainSpec
 from complexmcp.mcp_client.connection import ServerFailure
 from complexmcp.mcp_client.secrets import Secrets
@@ -124,34 +125,39 @@ class ServerTools:
         return [offer.spec for offer in self._offers.values()]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        raw = None
         if offer := self._offers.get(name):
-            call = await self._send(offer, arguments)
+            call, raw = await self._send(offer, arguments)
         else:
             call = ServerCall(name, arguments, unknown("tool", name, self._offers), "provider")
         self._on_call(call)
-        return ToolResult(call.blame is not None, call.reply)
+        return ToolResult(call.blame is not None, call.reply, raw=raw)
 
-    async def _send(self, offer: _OfferedTool, arguments: dict[str, Any]) -> ServerCall:
+    async def _send(
+        self, offer: _OfferedTool, arguments: dict[str, Any]
+    ) -> tuple[ServerCall, Json]:
+        """Make a call, and return its record and any result that the server sent."""
         tool = offer.tool
         if not _is_sendable(arguments):
-            return ServerCall(
-                tool.name, arguments, "the arguments are not valid Unicode JSON", "provider"
-            )
+            problem = "the arguments are not valid Unicode JSON"
+            return ServerCall(tool.name, arguments, problem, "provider"), None
         if not (server := self.running.get(tool.server)):
-            return ServerCall(tool.name, arguments, "its server has stopped", "server", tool.server)
+            problem = "its server has stopped"
+            return ServerCall(tool.name, arguments, problem, "server", tool.server), None
         sent_s = time.perf_counter()
         try:
             reply = await asyncio.wrap_future(server.call(tool.listed["name"], arguments))
         except ServerFailure as failure:
             self._mark_lost(tool.server, failure)
-            return ServerCall(tool.name, arguments, str(failure), "server", tool.server)
+            return ServerCall(tool.name, arguments, str(failure), "server", tool.server), None
         latency_ms = 1000 * (time.perf_counter() - sent_s)
         result = result_of(json.dumps(self._secrets.redact_reply(reply)))
         if tool.traits.writes:
             with suppress(ServerFailure):  # The call itself was answered.
                 await asyncio.to_thread(server.catch_up)
         blame = _assign_blame(offer, arguments) if result.is_error else None
-        return ServerCall(tool.name, arguments, result.text, blame, tool.server, latency_ms)
+        call = ServerCall(tool.name, arguments, result.text, blame, tool.server, latency_ms)
+        return call, result.raw
 
     def _offer_tool(self, tool: McpTool) -> _OfferedTool:
         if (known := self._offers.get(tool.name)) and known.tool is tool:
@@ -212,6 +218,9 @@ class CallbackHooks(ConversationHooks):
 
     async def on_invalid_arguments(self, name: str, arguments: str) -> None:
         self.on_call(ServerCall(name, arguments, "the arguments are not a JSON object", "provider"))
+
+    def on_no_vision(self, error: NoVision) -> None:
+        warn(f"The model takes no images, so it gets only the text of replies ({error})")
 
 
 class CallPrinter:

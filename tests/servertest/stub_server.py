@@ -24,7 +24,8 @@ def answer(method, params):
     if name == "hang":
         sys.stdin.read()
     text = Path(arguments["file"]).read_text() if "file" in arguments else arguments.get("say", "")
-    return {"content": [{"type": "text", "text": text}], "isError": name == "refuse"}
+    blocks = [{"type": "text", "text": text}, *arguments.get("blocks", ())]
+    return {"content": blocks, "isError": name == "refuse"}
 
 
 for request in map(json.loads, sys.stdin):

@@ -111,3 +111,22 @@ def test_an_answer_keeps_its_joiners_and_survives_an_ascii_locale(shell, monkeyp
     monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
     shell("chat", stdin="caf\xe9".encode())
     assert screen.buffer.getvalue() == b"heard caf\\xe9\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent", "warned"),
+    [
+        ({}, [0, 1], False),
+        ({"vision": False}, [0, 0], False),
+        ({"model": "on-ollama"}, [0, 1, 0], True),
+    ],
+)
+def test_a_tools_image_reaches_a_model_that_can_see(shell, provider, llm, settings, sent, warned):
+    llm |= settings
+    pixel = {"type": "image", "mimeType": "image/gif"}
+    pixel["data"] = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+    provider.script = in_turn(Say(calls=[Call("stub_echo", {"blocks": [pixel]})]), "a dot")
+    printed = shell("chat", stdin=b"look")
+    assert printed.out == "a dot\n"
+    assert [len(chat.images) for chat in provider.chats] == sent
+    assert ("takes no images" in printed.err) == warned
