@@ -147,31 +147,34 @@ _TEXT_ONLY_MODELS = {
 def _refuse_images(chat, path):
     if not (images := chat.images):
         return None
-    import PIL.Image
-
     if chat.model in _TEXT_ONLY_MODELS:
         return _TEXT_ONLY_MODELS[chat.model]
     if path.startswith("/groq") and len(images) > 3:
         return Fail(400, "Too many images provided.  This model supports up to 3 images")
     if chat.wire == "anthropic" and len(images) > 100:
         return Fail(400, "too much media: 0 document pages + 101 images > 100")
-    for where, kind, data in images:
-        if where == "tool" and chat.wire == "openai":
-            return Fail(400, "Image URLs are only allowed for messages with role 'user'.")
-        if where == "tool" and re.match(r"gemini-[12]", chat.model):
-            return Fail(400, "Multimodal function responses are not supported for this model.")
-        if where == "error":
-            return Fail(400, "tool_result: all content must be type `text` if `is_error` is true")
-        if kind not in ("image/png", "image/jpeg", "image/gif", "image/webp"):
-            return Fail(400, "You uploaded an unsupported image.", "invalid_image_format")
-        pixels = PIL.Image.open(io.BytesIO(data))
-        if chat.wire == "anthropic":
-            if pixels.get_format_mimetype() != kind:
-                return Fail(400, f"Image does not match the provided media type {kind}")
-            if len(data) * 4 / 3 > 5 * 2**20:
-                return Fail(400, "image exceeds 5 MB maximum")
-            if max(pixels.size) > (2000 if len(images) > 20 else 8000):
-                return Fail(400, "At least one of the image dimensions exceed max allowed size")
+    return next(filter(None, (_refuse_image(chat, len(images), *each) for each in images)), None)
+
+
+def _refuse_image(chat, count, where, kind, data):
+    import PIL.Image  # The frameworks' environments use this file, and may lack it.
+
+    if where == "tool" and chat.wire == "openai":
+        return Fail(400, "Image URLs are only allowed for messages with role 'user'.")
+    if where == "tool" and re.match(r"gemini-[12]", chat.model):
+        return Fail(400, "Multimodal function responses are not supported for this model.")
+    if where == "error":
+        return Fail(400, "tool_result: all content must be type `text` if `is_error` is true")
+    if kind not in ("image/png", "image/jpeg", "image/gif", "image/webp"):
+        return Fail(400, "You uploaded an unsupported image.", "invalid_image_format")
+    pixels = PIL.Image.open(io.BytesIO(data))
+    if chat.wire == "anthropic":
+        if pixels.get_format_mimetype() != kind:
+            return Fail(400, f"Image does not match the provided media type {kind}")
+        if len(data) * 4 / 3 > 5 * 2**20:
+            return Fail(400, "image exceeds 5 MB maximum")
+        if max(pixels.size) > (2000 if count > 20 else 8000):
+            return Fail(400, "At least one of the image dimensions exceed max allowed size")
     return None
 
 

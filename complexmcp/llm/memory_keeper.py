@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic_ai.messages import ModelRequest
 
-from complexmcp.core.agent import AgentUnderTest, ToolResult
+from complexmcp.core.agent import AgentUnderTest, ToolResult, attach
 from complexmcp.core.errors import FatalConfigError
 from complexmcp.core.trace import Message, Turn
 from complexmcp.core.user_code import format_one_line
@@ -87,7 +87,8 @@ class MemoryKeeper:
         self._log = _fit(replace(self._log, calls=calls), _MAX_LOG_BYTES)
         self._save_log()
         if result.is_error and (recalled := self._recall(f"{tool}: {reply}", [name])):
-            return ToolResult(True, f"{result.text}\n\n{recalled}", raw=result.raw)
+            others = [block for block in result.content if block.get("type") != "text"]
+            return attach(ToolResult(True, f"{result.text}\n\n{recalled}"), others)
         return result
 
     async def finish(self, answer: str) -> None:
