@@ -16,6 +16,7 @@ from complexmcp.llm import vision
 from complexmcp.llm.conversation import Conversation
 from complexmcp.llm.models import NoVision
 from complexmcp.llm.tool_access import PlainSpec
+from tests.jobs.test_authoring import DOORS
 from tests.model_server import Call, Fail, ModelServer, Say, in_turn
 
 CAMERA = '''
@@ -110,9 +111,9 @@ def converse(server, *replies, name="anthropic:any", text="seen", is_error=False
     ("name", "where"),
     [
         ("anthropic:claude-any", "tool"),
-        ("openai:gpt-5", "tool"),
+        ("openai:gpt-6-any", "tool"),
         ("google:gemini-3-flash-preview", "tool"),
-        ("google:gemini-2.5-flash", "user"),
+        ("google:gemini-2.5-any", "user"),
         ("openai:gpt-4o", "user"),
         ("openai:local", "user"),
         ("xai:grok-4", "user"),
@@ -148,14 +149,16 @@ def test_in_each_design_the_caller_sees_the_image(scenario, agent, server, desig
 
 def test_stored_turns_have_an_images_size_and_not_its_bytes(scenario, agent, server, tmp_path):
     seeing = agent()
-    episode = cm.sweep(scenario, agents=[seeing], seeds=1, out=tmp_path).episode(seed=0)
+    episode = cm.sweep(scenario, agents=[seeing], seeds=[0], out=tmp_path, workers=0).episode(
+        seed=0
+    )
     assert [each.images for each in episode.messages if each.role == "tool"] == [((300, 250),)]
     sent = base64.b64encode(server.chats[-1].images[0][2]).decode()
     assert sent[:40] not in events_json(episode.events)
     assert cm.replay(episode, rerun=seeing).digest == episode.digest
 
 
-@pytest.mark.parametrize("name", ["anthropic:any", "openai:gpt-5", "openai:any", "google:any"])
+@pytest.mark.parametrize("name", ["anthropic:any", "openai:gpt-6-any", "openai:any", "google:any"])
 def test_an_errors_image_follows_it(server, name):
     chat = converse(server, [make_block()], name=name, is_error=True)
     assert [where for where, _, _ in chat.images] == ["user"]
@@ -232,8 +235,8 @@ def test_a_refused_image_leaves_the_episode_unscored(scenario, agent, server, re
     "start",
     [
         lambda scenario, agent: cm.run(scenario, agent=agent),
-        lambda scenario, agent: cm.sweep(scenario, agents=[agent], seeds=2),
-        lambda scenario, agent: cm.campaign(scenario, agents=[agent], seeds=1, episodes=2),
+        lambda scenario, agent: cm.sweep(scenario, agents=[agent], seeds=range(2)),
+        lambda scenario, agent: cm.campaign(scenario, agents=[agent], seeds=range(1), episodes=2),
     ],
 )
 @pytest.mark.parametrize(("name", "said"), [("openai:gpt-4o", False), ("groq:gpt-oss-20b", None)])
@@ -248,7 +251,7 @@ def test_a_model_without_vision_is_refused_unasked(scenario, agent, server, star
 def test_a_refused_probe_stops_a_sweep_before_any_episode(scenario, agent, server, host):
     mixed = scenario | {"tasks": ["promo-report", "read-meter"]}
     with pytest.raises(NoVision, match=r"camera_look returns: it refused a test image"):
-        cm.sweep(mixed, agents=[agent(f"openai:on-{host}")], seeds=2)
+        cm.sweep(mixed, agents=[agent(f"openai:on-{host}")], seeds=range(2))
     assert len(server.chats) == 1
 
 
@@ -266,11 +269,10 @@ def test_a_model_must_read_the_probe(scenario, agent, server, reply, problem):
         cm.run(scenario, agent=agent())
 
 
-@pytest.mark.parametrize(("said", "probes"), [(None, 1), (True, 0)])
-def test_an_unknown_model_is_probed_once(scenario, agent, server, said, probes):
-    cm.sweep(scenario, agents=[agent(vision=said), agent(vision=said, label="b")], seeds=2)
-    cm.run(scenario, agent=agent(vision=said))
-    assert sum(not chat.tools for chat in server.chats) == probes
+def test_an_unknown_model_is_probed_once_and_never_by_a_worker(scenario, agent, server):
+    cm.sweep(scenario, agents=[agent(), agent(label="b")], seeds=range(2), workers=1)
+    cm.run(scenario, agent=agent())
+    assert sum(not chat.tools for chat in server.chats) == 1
 
 
 @pytest.mark.parametrize("said", [None, False])
@@ -301,3 +303,12 @@ def test_an_unforeseen_image_stops_the_run_unless_vision_is_false(agent, server)
 def test_a_bad_setting_for_images_is_refused(options):
     with pytest.raises(cm.ScenarioError, match=f"{next(iter(options))}: expected"):
         llm.agent("openai:any", **options)
+
+
+def test_a_rating_is_refused_before_its_first_job(agent, server, tmp_path):
+    path = tmp_path / "doors.py"
+    path.write_text(CAMERA + DOORS.replace("TOOLS = [", 'TOOLS = ["camera_look", '))
+    jobs = {"catalogues": [str(path)], "tasks": [{"job": "locking-up"}]}
+    with pytest.raises(NoVision, match="camera_look"):
+        cm.rate(jobs, agent=agent("openai:on-vllm"))
+    assert len(server.chats) == 1
