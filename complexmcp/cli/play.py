@@ -5,6 +5,7 @@ Each run is a new process, and the SDK is slow to import, so it sends its own MC
 
 import json
 import os
+from pathlib import Path
 from typing import Annotated
 from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
@@ -37,11 +38,24 @@ Calls and time are limited, and each call takes simulated time. Going past eithe
 the episode as a failure. You cannot afford to read everything: look for filters, batches and \
 totals."""
 
+IMAGE_BRIEFING = """\
+Work as a careful colleague would. The final state of the records is judged, along with any answer \
+that the task asks for. Some tools reply with images, which are saved as files: open each one and \
+look, since what it shows is in no text. Any of these may be present:
+- Scans that are skewed or noisy, look-alike documents, and figures that differ from the records.
+- Screens that load slowly, shift, show pop-ups or sign you out, and forms that refuse an entry or \
+take it twice.
+- A camera that sees only part of its surroundings, and movements that take time, fail or use up a \
+battery.
+- Tools that fail for a while or for good, and writes that time out yet happen.
+An image shows one moment, so look again to see what an action did. Calls and time are limited, \
+and each call takes simulated time. Going past either limit ends the episode as a failure."""
+
 _USAGE = """\
 Call a tool by adding its name and its arguments to this command: TOOL '{"name": "value"}'. \
-Several such pairs are called one after another. Finish with: task_submit """
+Several such pairs are called one after another. Finish with: task_submit \
+'{"answer": {...}}', with the fields that the task names, if any."""
 _MEMORY_TOOLS = {"memory_read", "memory_write", "memory_delete"}
-_ANSWER = """'{"answer": {...}}', with the fields that the task names, if any."""
 
 
 def play(
@@ -51,8 +65,15 @@ def play(
         typer.Argument(metavar="[TOOL [JSON]]...", help="Tools to call, each with its arguments."),
     ] = None,
     briefing: Annotated[
-        bool, typer.Option("--briefing", help="Begin with the standard list of a job's hazards.")
+        bool, typer.Option("--briefing", help="Begin with the standard list of hazards.")
     ] = False,
+    images: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="COMPLEXMCP_IMAGES",
+            help="The folder to save images in. The default is a private temporary one.",
+        ),
+    ] = None,
 ) -> None:
     """Play a served episode from a shell.
 
@@ -63,10 +84,43 @@ def play(
     if not calls:
         _show(_introduce(url, briefing))
         return
-    for name, arguments in _pair_up(calls):
+    pairs, folder = _pair_up(calls), _Folder(images)
+    for name, arguments in pairs:
         result = _request(url, "tools/call", {"name": name, "arguments": arguments})
-        _show(f"{name}{' failed' if result.get('isError') else ''}: {_text_of(result)}")
+        text = "\n".join(_format_block(block, folder) for block in result["content"])
+        _show(f"{name}{' failed' if result.get('isError') else ''}: {text}")
     raise typer.Exit(1 if result.get("isError") else 0)
+
+
+class _Folder:
+    """This folder holds the files in replies, under random names that say nothing about them."""
+
+    def __init__(self, path: Path | None) -> None:
+        """Check a chosen path now, since a call cannot be made again for a file that was lost."""
+        self._path = path
+        if path:
+            try:
+                path.mkdir(0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise ScenarioError(f"--images: {path} cannot be a folder: {error}") from None
+            if not os.access(path, os.W_OK | os.X_OK):
+                raise ScenarioError(f"--images: {path} cannot be written to")
+
+    def save(self, encoded: str, mime_type: str) -> str:
+        """Save a file that is given in base64, and return its absolute path."""
+        from base64 import b64decode
+        from mimetypes import guess_extension
+        from tempfile import mkdtemp, mkstemp
+
+        try:
+            data = b64decode(encoded)
+            self._path = self._path or Path(mkdtemp(prefix="complexmcp-"))
+            handle, path = mkstemp(guess_extension(mime_type) or ".bin", "", self._path)
+            with os.fdopen(handle, "wb") as file:
+                file.write(data)
+        except (OSError, ValueError) as error:
+            raise ScenarioError(f"the call was made, but its file was not saved: {error}") from None
+        return path
 
 
 def _introduce(url: str, briefing: bool) -> str:
@@ -74,9 +128,14 @@ def _introduce(url: str, briefing: bool) -> str:
     task = _text_of(_request(url, "tools/call", {"name": "task_describe"}))
     tools = _request(url, "tools/list", {})["tools"]
     parts = [f"TASK\n{task}", "\n".join(["TOOLS", *map(_describe, tools)])]
-    if {tool["name"] for tool in tools} >= _MEMORY_TOOLS:
-        return "\n\n".join([*parts, _USAGE + _ANSWER])
-    return "\n\n".join([*([BRIEFING] if briefing else []), *parts, _USAGE + "'{}'"])
+    if briefing and not {tool["name"] for tool in tools} >= _MEMORY_TOOLS:
+        parts.insert(0, IMAGE_BRIEFING if any(map(_returns_images, tools)) else BRIEFING)
+    return "\n\n".join([*parts, _USAGE])
+
+
+def _returns_images(tool: Json) -> bool:
+    schema = tool.get("_meta", {}).get("complexmcp/outputSchema")
+    return "Stands for one of the reply's images" in json.dumps(schema)
 
 
 def _pair_up(words: list[str]) -> list[tuple[str, Json]]:
@@ -138,7 +197,17 @@ def _show(text: str) -> None:
 
 
 def _text_of(result: Json) -> str:
-    return "\n".join(each.get("text", f"[{each['type']}]") for each in result["content"])
+    return "\n".join(block["text"] for block in result["content"])
+
+
+def _format_block(block: Json, folder: _Folder) -> str:
+    """Return a content block's text, or else where its file or its link is."""
+    inner = block.get("resource", block)
+    if "text" in inner:
+        return str(inner["text"])
+    if encoded := inner.get("data") or inner.get("blob"):
+        return f"[{block['type']} saved as {folder.save(encoded, inner.get('mimeType', ''))}]"
+    return f"[{block['type']}: {inner.get('uri', 'empty')}]"
 
 
 def _describe(tool: Json) -> str:

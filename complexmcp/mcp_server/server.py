@@ -1,6 +1,7 @@
 """This module presents an episode as an MCP server, to handshake-era and stateless clients."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
@@ -17,6 +18,7 @@ from mcp.server.subscriptions import (
     ToolsListChanged,
 )
 from mcp.shared.subscriptions import event_to_notification
+from pydantic import TypeAdapter, ValidationError
 
 from complexmcp.core.agent import TaskSolution, ToolResult, ToolSpec
 from complexmcp.core.errors import did_you_mean
@@ -61,6 +63,7 @@ SUBMIT = types.Tool(
 
 
 _version = cache(version)
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
 class EpisodeMcpServer(Server[None]):
@@ -176,10 +179,18 @@ class EpisodeMcpServer(Server[None]):
 def to_mcp_result(result: ToolResult) -> types.CallToolResult:
     """Convert a tool's result to the MCP SDK's type."""
     return types.CallToolResult(
-        content=[types.TextContent(text=result.text)],
+        content=[*map(_to_mcp_block, result.content)],
         structured_content=result.data,
         is_error=result.is_error,
     )
+
+
+def _to_mcp_block(block: dict[str, Any]) -> types.ContentBlock:
+    """Convert a content block. A malformed one becomes text, or a client would reject the reply."""
+    try:
+        return _BLOCK.validate_python(block)
+    except ValidationError:
+        return types.TextContent(text=json.dumps(block, ensure_ascii=False))
 
 
 def _to_mcp_tool(spec: ToolSpec) -> types.Tool:
