@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.rendering.frames import choose_frames, list_frames
 from complexmcp.rendering.pictures import write_svg
 from complexmcp.rendering.text import legible
 
@@ -64,3 +65,4 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {"number": _format_number, "clip": legible, "data_url": _encode_figure}
 _TEMPLATES.globals |= {"zip": zip, "write_svg": write_svg}
+_TEMPLATES.globals |= {"list_frames": list_frames, "choose_frames": choose_frames}

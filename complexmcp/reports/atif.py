@@ -4,17 +4,20 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import Call, Message, Turn
 from complexmcp.core.values import Json
 from complexmcp.experiments.run_view import RunView
+from complexmcp.rendering.frames import ImageFile, list_image_files
 from complexmcp.reports.exports import as_text, make_portable, parse_object, write_atomically
 from complexmcp.reports.trace_facts import describe_episode, find_model, was_answered
 from complexmcp.runner.episode import Episode
 
 SCHEMA_VERSION = "ATIF-v1.8"
+_IMAGE_FOLDER = "images"
 
 
 def write_trajectories(view: RunView, folder: Path) -> None:
@@ -25,7 +28,11 @@ def write_trajectories(view: RunView, folder: Path) -> None:
         raise ScenarioError(f"{folder}: it holds other files, such as {others[0]}; give a new one")
     for name, (cell, trial, episode) in zip(names, view.load_episodes(), strict=True):
         version = view.header.agents.get(episode.agent, "unknown")
-        data = make_portable(_build_trajectory(cell, trial, episode, version))
+        steps = _list_steps(episode)
+        data = make_portable(_build_trajectory(cell, trial, episode, version, steps))
+        for image in (image for step in steps for use in step.uses for image in use.images):
+            with write_atomically(folder / _IMAGE_FOLDER / image.name) as temporary:
+                temporary.write_bytes(image.data)
         with write_atomically(folder / name) as temporary:
             temporary.write_text(json.dumps(data, indent=2) + "\n", encoding="ascii")
 
@@ -34,8 +41,10 @@ def _name_file(number: int, agent: str, seed: int) -> str:
     return f"{number:05}-{re.sub(r'[^A-Za-z0-9_]+', '-', agent)[:60]}-seed-{seed}.json"
 
 
-def _build_trajectory(cell: Mapping[str, Json], trial: int, episode: Episode, version: str) -> Json:
-    steps, model, usage = _list_steps(episode), find_model(episode), episode.usage
+def _build_trajectory(
+    cell: Mapping[str, Json], trial: int, episode: Episode, version: str, steps: "list[_Step]"
+) -> Json:
+    model, usage = find_model(episode), episode.usage
     facts = describe_episode(cell, trial, episode)
     return {
         "schema_version": SCHEMA_VERSION,
@@ -53,7 +62,7 @@ def _build_trajectory(cell: Mapping[str, Json], trial: int, episode: Episode, ve
     }
 
 
-@dataclass(slots=True)
+@dataclass
 class _ToolUse:
     """A tool use joins what was asked for with the call that was made, if there was one."""
 
@@ -68,6 +77,22 @@ class _ToolUse:
         if self.shown is None and self.call and was_answered(self.call):
             return self.call.text
         return self.shown
+
+    @cached_property
+    def images(self) -> list[ImageFile]:
+        return list_image_files(self.call) if self.call else []
+
+    @property
+    def content(self) -> Json:
+        """Return the result as text or, if it has images, as parts that name their files."""
+        parts = [
+            {
+                "type": "image",
+                "source": {"media_type": it.media_type, "path": f"{_IMAGE_FOLDER}/{it.name}"},
+            }
+            for it in self.images
+        ]
+        return [{"type": "text", "text": self.result or ""}, *parts] if parts else self.result
 
 
 @dataclass(slots=True)
@@ -90,7 +115,7 @@ class _Step:
             extra = use.call and _drop_none(
                 outcome=use.call.outcome, status=use.call.status, fault=use.call.fault
             )
-            results.append(_drop_none(source_call_id=name, content=use.result, extra=extra))
+            results.append(_drop_none(source_call_id=name, content=use.content, extra=extra))
         metrics = turn and _drop_none(
             prompt_tokens=turn.input_tokens,
             completion_tokens=turn.output_tokens,

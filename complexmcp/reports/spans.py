@@ -12,6 +12,7 @@ from complexmcp.core.errors import ScenarioError, needs_extra
 from complexmcp.core.trace import Call, Message, Turn
 from complexmcp.core.values import Json
 from complexmcp.experiments.run_view import RunView
+from complexmcp.rendering.frames import list_image_files
 from complexmcp.reports.exports import as_text, make_portable, parse_object
 from complexmcp.reports.trace_facts import describe_episode, find_model, was_answered
 from complexmcp.runner.episode import Episode
@@ -118,6 +119,7 @@ def _describe_call(episode: Episode, call: Call) -> _Operation:
         "gen_ai.tool.name": call.tool,
         "gen_ai.tool.type": "function",
         "complexmcp.fault": call.fault,
+        "complexmcp.images": [each.name for each in list_image_files(call)] or None,
     }
     content = {"gen_ai.tool.call.arguments": parse_object(call.arguments_json)}
     ended_s, error = call.ended_s, None

@@ -147,6 +147,7 @@ class Episode:
         """Plot calls and faults over time (`timeline`), or the path through the steps (`dag`).
 
         For a process, `dag` draws the diagram with each case's path and first deviation.
+        `frames` shows the images that the agent got, each with the calls that followed it.
         Given `ax`, it draws there and returns that figure.
         """
         from complexmcp.runner.plots import plot_episode

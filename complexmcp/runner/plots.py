@@ -1,4 +1,4 @@
-"""This module plots one episode: as a timeline, or as the agent's path through the golden DAG."""
+"""This module plots one episode: its timeline, its path through the golden DAG, or its frames."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,6 +26,7 @@ from complexmcp.rendering.canvas import (
     make_panels,
     use_plot_style,
 )
+from complexmcp.rendering.frame_plots import plot_frames
 from complexmcp.rendering.picture_plots import plot_pictures
 from complexmcp.rendering.task_plots import (
     assign_step_lanes,
@@ -63,7 +64,7 @@ def plot_episode(
     review: Review, kind: str, *, agent: str, scripted: bool, seed: int, ax: Axes | None
 ) -> Figure:
     path = _plot_process if review.task.process else _plot_cases if review.task.job else _plot_dag
-    kinds = {"timeline": _plot_timeline, "dag": path}
+    kinds = {"timeline": _plot_timeline, "dag": path, "frames": _plot_frames}
     if kind not in kinds:
         raise ScenarioError(f"plot: {unknown('plot', kind, kinds)}")
     who = label(agent, 24) + (" (scripted)" if scripted else "")
@@ -72,6 +73,10 @@ def plot_episode(
     title = f"{label(review.task.name, 30)}, seed {seed}, {who}: {outcome}"
     with use_plot_style():
         return kinds[kind](review, title, ax)
+
+
+def _plot_frames(review: Review, title: str, ax: Axes | None) -> Figure:
+    return plot_frames(review.calls, title, ax)
 
 
 def _plot_timeline(review: Review, title: str, ax: Axes | None) -> Figure:

@@ -1,0 +1,54 @@
+"""This benchmark measures the CPU time to build, draw and encode a frame of each scenario.
+
+Building is bounded from above: it is all the time of the oracle's episode, shared among its frames.
+It exits with 1 if the slowest frame of a scenario is over the target.
+"""
+
+import sys
+from time import process_time
+
+import pandas as pd
+
+import complexmcp as cm
+from complexmcp.core.raster import encode
+
+SCENARIOS = ("vision", "gui", "robot")
+SEEDS = range(12)
+TARGET_MS = 30
+
+
+def measure(scenario: str, seed: int) -> list[dict[str, float]]:
+    """Return a row for each frame of an episode. Each frame is drawn once, as an agent's is."""
+    cm.make_task(scenario, seed=seed)  # Making a job runs its policy, which is no part of a frame.
+    started = process_time()
+    episode = cm.run(scenario, agent="oracle", seed=seed)
+    episode_ms = 1000 * (process_time() - started)
+    images = [image for call in episode.calls for image in call.images]
+    rows = []
+    for image in images:
+        started = process_time()
+        data, _ = encode(image)
+        draw_ms, build_ms = 1000 * (process_time() - started), episode_ms / len(images)
+        rows.append({"build_ms": build_ms, "draw_ms": draw_ms, "kb": len(data) / 1000})
+    return rows
+
+
+def summarise(scenario: str) -> dict[str, object]:
+    measure(scenario, SEEDS.stop)  # This loads Pillow and the fonts.
+    frames = pd.DataFrame(row for seed in SEEDS for row in measure(scenario, seed))
+    total_ms = frames.build_ms + frames.draw_ms
+    return {
+        "scenario": scenario,
+        "frames": len(frames),
+        **frames.median(),
+        "total_ms": total_ms.median(),
+        "p95_ms": total_ms.quantile(0.95),
+        "max_ms": total_ms.max(),
+    }
+
+
+if __name__ == "__main__":
+    table = pd.DataFrame(map(summarise, sys.argv[1:] or SCENARIOS))
+    print(table.round(1).to_string(index=False))
+    print(f"Medians, but for p95 and max. The target is {TARGET_MS} ms.")
+    sys.exit(int(table.max_ms.max() > TARGET_MS))
