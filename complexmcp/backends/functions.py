@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from complexmcp.backends.function_media import arrange_blocks, take_media
+from complexmcp.core.content import Block, make_text_block
 from complexmcp.core.errors import InfraError, ScenarioError
 from complexmcp.core.user_code import format_one_line
 from complexmcp.core.values import Json
@@ -19,6 +21,8 @@ from complexmcp.world.tools import (
     arguments_adapter,
     inline_json_schema,
 )
+
+MAX_MEDIA_CHARS = 32_000_000
 
 
 class FunctionTool:
@@ -54,15 +58,23 @@ class FunctionTool:
 
     def _format_result(self, value: object) -> Json:
         """Return a value as MCP's result. Anything but an object goes under `result`."""
+        media: list[Block] = []
         try:
-            text = to_json(value, inf_nan_mode="null", fallback=_to_plain).decode()
-        except ValueError as error:
+            shown = take_media(value, media)
+            text = to_json(shown, inf_nan_mode="null", fallback=_to_plain).decode()
+            media = json.loads(to_json(media))
+        except (ValueError, RecursionError) as error:
             raise InfraError(f"tool {self.name} returned what JSON cannot hold: {error}") from None
         if len(text) > MAX_REPLY_CHARS:
             raise InfraError(f"tool {self.name} returned over {MAX_REPLY_CHARS:,} characters")
         data = json.loads(text)
+        if sum(len(str(block)) for block in media) > MAX_MEDIA_CHARS:
+            raise InfraError(
+                f"tool {self.name} returned over {MAX_MEDIA_CHARS:,} characters of media"
+            )
+        text_block = make_text_block(data if isinstance(data, str) else text)
         return {
-            "content": [{"type": "text", "text": data if isinstance(data, str) else text}],
+            "content": arrange_blocks(data, value, media) or [text_block, *media],
             "structuredContent": data if isinstance(data, dict) else {"result": data},
         }
 
@@ -89,6 +101,8 @@ def _describe(signature: inspect.Signature, _text: str) -> tuple[TypeAdapter[Any
     with suppress(Exception):  # A reply needs no schema.
         reply = inline_json_schema(TypeAdapter(signature.return_annotation))
         kinds = {each.get("type") for each in reply.get("anyOf", [reply])}
+        if '"mimeType"' in json.dumps(reply):  # Content blocks go outside the structured content.
+            return arguments, schemas
         if kinds == {"object"}:
             schemas["outputSchema"] = reply | {"type": "object"}
         elif kinds.isdisjoint({"object", None}):

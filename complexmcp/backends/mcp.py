@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias, cast
 import simpy
 from pydantic_core import from_json, to_json
 
+from complexmcp.backends.function_media import draw_images
 from complexmcp.backends.mcp_results import alter_result, find_breakdown, result_of
 from complexmcp.backends.mcp_tools import McpTool, MountedTools
 from complexmcp.core.agent import ToolResult
@@ -88,7 +89,10 @@ class McpBackend(ToolBackend):
         self, call: PendingCall, reply: str, reshape: Callable[[str], str]
     ) -> ToolResult:
         """Return the server's result, with only those parts changed that the faults concern."""
-        result = result_of(call.false_json or call.record.real_json or "")
+        real_json = call.false_json or call.record.real_json or ""
+        if call.tool.in_process:
+            real_json, call.record.images = draw_images(real_json)
+        result = result_of(real_json)
         added = {key: value for key, value in from_json(reply).items() if key not in result.data}
         return alter_result(result, added, reshape)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pydantic_core import from_json, to_json
 
 from complexmcp.core.agent import ToolResult
+from complexmcp.core.content import list_blocks, make_text_block
 from complexmcp.core.values import Json
 
 BREAKDOWN_KEY = "complexmcp/breakdown"
@@ -64,10 +65,10 @@ def alter_result(
     The fields join the structured content and the first JSON object in the text. Where the text has
     no such object, they follow it in a block of their own.
     """
-    raw, blocks = dict(result.raw), _list_blocks(result.raw)
+    raw, blocks = dict(result.raw), list_blocks(result.raw)
     if (structured := raw.get("structuredContent")) is not None:
         if added and not _join_text(raw):  # A reader of the text must still get the data.
-            blocks = [*blocks, _make_text_block(_dump(structured))]
+            blocks = [*blocks, make_text_block(_dump(structured))]
         whole = structured | added if isinstance(structured, dict) else structured
         raw["structuredContent"] = from_json(reshape(_dump(whole)))
     content, left = [], added
@@ -78,8 +79,8 @@ def alter_result(
             whole, left = data | left, {}
         text = reshape(_dump(whole)) if isinstance(whole, dict | list) else _dump(whole)
         content.append(block if text == _dump(data) else block | {"text": text})
-    content += [_make_text_block(str(each)) for each in left.values()]
-    if content != _list_blocks(raw):
+    content += [make_text_block(str(each)) for each in left.values()]
+    if content != list_blocks(raw):
         raw["content"] = content
     altered = result_of(_dump(raw))
     if structured is not None and not isinstance(structured, dict):
@@ -87,18 +88,8 @@ def alter_result(
     return altered
 
 
-def _list_blocks(raw: Json) -> list[dict[str, Json]]:
-    content = raw.get("content") or []
-    blocks = content if isinstance(content, list) else [content]
-    return [each if isinstance(each, dict) else _make_text_block(str(each)) for each in blocks]
-
-
-def _make_text_block(text: str) -> dict[str, Json]:
-    return {"type": "text", "text": text}
-
-
 def _join_text(raw: Json) -> str:
-    return "\n".join(map(_text_of, _list_blocks(raw)))
+    return "\n".join(map(_text_of, list_blocks(raw)))
 
 
 def _text_of(block: dict[str, Json]) -> str:

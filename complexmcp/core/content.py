@@ -11,7 +11,7 @@ from itertools import count
 from typing import TypeAlias
 
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from complexmcp.core.images import Image
 from complexmcp.core.values import Json
@@ -93,3 +93,14 @@ def list_blocks(raw: Json) -> list[Block]:
     content = raw.get("content") or []
     blocks = content if isinstance(content, list) else [content]
     return [each if isinstance(each, dict) else make_text_block(str(each)) for each in blocks]
+
+
+def list_media(real_json: str | None) -> list[Block]:
+    """Return the blocks of a real server's result that hold binary data, which its text omits."""
+    if not real_json or not ('"mimeType"' in real_json or '"blob"' in real_json):
+        return []
+    return [
+        block
+        for block in list_blocks(from_json(real_json))
+        if "data" in block or (isinstance(inner := block.get("resource"), dict) and "blob" in inner)
+    ]

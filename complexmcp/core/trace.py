@@ -116,7 +116,7 @@ class Call:
     recovery: Recovery | None = None
     """The sound recovery that its fault declared, which counts in place of its status."""
     images: tuple[Image, ...] = ()
-    """The drawn images that came with `text`, without their facts."""
+    """The drawn images that came with `text`. Their facts are not for agents."""
 
     def calls_for(self, recovery: Recovery) -> bool:
         """Return whether this is the sound response to what the agent got."""

@@ -9,6 +9,7 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
+from complexmcp.core.content import get_shown
 from complexmcp.core.errors import ToolError
 from complexmcp.core.rng import Rng
 from complexmcp.core.values import Json, canonical
@@ -55,6 +56,11 @@ def _run_in(world: World, call: PendingCall) -> str:
     return cast("SimTool", call.tool).run(world, call.arguments)
 
 
+def _differs(reply: str, call: PendingCall) -> bool:
+    """Return whether a reply differs from the call's true one, if only in its pictures."""
+    return reply != call.record.reply_json or get_shown(reply)[1] != call.images
+
+
 class CachedRead(Misleading):
     """A read answers from an old copy, and only the age of its data says so."""
 
@@ -96,7 +102,7 @@ class ReadLag(Misleading):
             lagging.advice = error.advice
             call.fail(self.kind, lagging)
             return
-        if older != call.record.reply_json:
+        if _differs(older, call):
             self.falsify(call, from_json(call.show(older)) | {"data_age_s": age_s})
 
 
@@ -214,6 +220,6 @@ class BouncedWrites:
             copy = world.copy_at(len(world.journal))
             for write in shown:
                 _run_in(copy, write)
-            if (reply := _run_in(copy, call)) != call.record.reply_json:
+            if _differs(reply := _run_in(copy, call), call):
                 call.error = None
                 next(iter(shown.values())).falsify(call, from_json(call.show(reply)))

@@ -4,7 +4,7 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
-from complexmcp.core.content import get_shown
+from complexmcp.core.content import get_shown, list_media
 from complexmcp.core.errors import ToolError
 from complexmcp.core.trace import Call
 from complexmcp.core.values import Json
@@ -28,12 +28,18 @@ class StaleRead(Fault):
         if not call.tool.in_process:
             data = from_json(_show_older_reply(call, context.env.world))
         elif same := [it for it in _list_answered(call, context) if it.request == record.request]:
-            older = next((it for it in same if it.reply_json != record.reply_json), same[0])
+            older = next((it for it in same if _differ(it, record)), same[0])
             data, call.false_json = from_json(older.reply_json or "{}"), older.real_json
         else:
             return  # There is no earlier reply to repeat.
         call.reply, call.record.reply_json = to_json(data | {"stale": True}).decode(), None
         call.mark_faulted(self.kind)
+
+
+def _differ(one: Call, other: Call) -> bool:
+    """Return whether two calls to a real tool gave different data or different images."""
+    same_data = one.reply_json == other.reply_json
+    return not same_data or list_media(one.real_json) != list_media(other.real_json)
 
 
 def _list_answered(call: PendingCall, context: FaultContext) -> list[Call]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
-from complexmcp.core.trace import ToolsListed
+from complexmcp.core.trace import Call, ToolsListed
 from complexmcp.scoring.matching import GradedCall
 from complexmcp.scoring.metrics import AMOUNT, COUNT, RATE, SHARE, metric
 from complexmcp.scoring.review import Review
 from complexmcp.scoring.verdicts import Verdict, find_register_read
+
+_PIXELS_PER_BYTE = 200
+"""A token is about 800 pixels of an image, or 4 bytes of text."""
 
 
 @metric(scale=RATE)
@@ -143,11 +146,16 @@ def context_efficiency(review: Review) -> float | None:
     if not review.task.is_simulated:
         return None
     taken_in = _count_shown_bytes(review) if review.turns else _count_fetched_bytes(review)
+    taken_in += sum(_weigh_images(call) for call in review.calls if call.images and call.delivered)
     achievers = [graded for graded in review.alignment.graded_calls if graded.achieves]
     needed = sum(map(review.reference.spec_bytes, {graded.call.tool for graded in achievers}))
     for graded in achievers:
         golden = sum(_count_bytes(step.reply_json) for step in graded.achieves)
-        needed += min(golden, _count_bytes(graded.call.text))
+        if graded.call.images:  # The golden reply has facts for images, as the true one has.
+            share = min(1.0, golden / _count_bytes(graded.call.reply_json or graded.call.text))
+            needed += round(share * (_count_bytes(graded.call.text) + _weigh_images(graded.call)))
+        else:
+            needed += min(golden, _count_bytes(graded.call.text))
     for graded in find_register_read(review.alignment.graded_calls):
         needed += review.reference.spec_bytes(graded.call.tool) + _count_bytes(graded.call.text)
     return min(1.0, needed / taken_in) if taken_in else None
@@ -235,6 +243,11 @@ def _count_shown_bytes(review: Review) -> int:
 def _count_fetched_bytes(review: Review) -> int:
     specs = sum(event.size_bytes for event in review.events if isinstance(event, ToolsListed))
     return specs + sum(_count_bytes(call.text) for call in review.calls if call.delivered)
+
+
+def _weigh_images(call: Call) -> int:
+    """Return the bytes of text that would take as much of a model's context as a call's images."""
+    return sum(image.width * image.height for image in call.images) // _PIXELS_PER_BYTE
 
 
 def _count_bytes(text: str) -> int:

@@ -69,6 +69,8 @@ def grade_calls(calls: Sequence[Call], embedded: Sequence[Leaf]) -> list[GradedC
         if call.fault_hit:  # A false reply achieves nothing, yet its values reach the agent.
             text = call.text if call.delivered and not call.is_error else None
         received, values = _read_reply(text) if text else (None, _NOTHING)
+        if call.images and call.fault_hit and text:  # So do the facts in a false reply's images.
+            values = values.union(leaves([image.facts for image in call.images]))
         if embedded and text:
             values = values.union(each for each in embedded if _embeds(each, text, received, call))
         reply = None if call.fault_hit else received

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
+from complexmcp.core.content import list_media
 from complexmcp.core.values import Leaf, leaves
 from complexmcp.scoring.alignment import StepAlignment
 from complexmcp.scoring.matching import ROUNDING_S, GradedCall
@@ -52,7 +53,7 @@ def judge_by_repetition(graded_calls: Sequence[GradedCall]) -> list[Verdict]:
 
     A wrong guess cannot be told from a right one, so only certain waste counts as redundant.
     """
-    received: dict[tuple[str, str], str | None] = {}
+    received: dict[tuple[str, str], object] = {}
     verdicts: list[Verdict] = []
     for graded in graded_calls:
         call = graded.call
@@ -61,7 +62,7 @@ def judge_by_repetition(graded_calls: Sequence[GradedCall]) -> list[Verdict]:
         elif call.fault_hit:
             verdicts.append("excused")
         else:
-            reply = call.reply_json or call.text
+            reply = call.reply_json or call.text, call.images, list_media(call.real_json)
             again = call.delivered and received.get(graded.identity) == reply
             verdicts.append("redundant" if again else "useful")
             if call.delivered:

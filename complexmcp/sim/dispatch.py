@@ -212,8 +212,11 @@ class Dispatcher:
 
     def _attach_images(self, call: PendingCall, result: ToolResult) -> None:
         images = {name: image for name, image in call.images.items() if name in result.text}
-        call.record.images = tuple(replace(image, facts=None) for image in images.values())
-        self._images_shown.append((attach(result, call.record.images), images))
+        call.record.images = tuple(
+            replace(image, facts=to_jsonable_python(image.facts)) for image in images.values()
+        )
+        attach(result, [replace(image, facts=None) for image in images.values()])
+        self._images_shown.append((result, images))
 
     def _reshape(self, record: Call, reply: str) -> str:
         """Return a reply in the shape that the tool's schema has now."""

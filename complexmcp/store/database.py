@@ -41,6 +41,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_IMAGES = "CREATE TABLE IF NOT EXISTS images (hash TEXT PRIMARY KEY, image BLOB NOT NULL)"
+"""This table is made when the first image is stored."""
 
 
 class Store:
@@ -119,6 +121,10 @@ class Store:
                     db.execute("REPLACE INTO traces VALUES (?, ?)", [number, each.trace])
                     task = each.key.variant, each.key.seed, each.task
                     db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?)", task)
+                    if each.images:
+                        db.execute(_IMAGES)
+                        images = each.images.items()
+                        db.executemany("INSERT OR IGNORE INTO images VALUES (?, ?)", images)
                     if _read_pragma(db, "user_version") < FORMAT:
                         db.execute(f"PRAGMA user_version = {FORMAT}")
 
@@ -156,7 +162,12 @@ class Store:
             ).fetchone()
         scenario = self.scenario(variant)
         with self._explain_errors(), reading(f"episode {number}"):
-            return unpack(scenario, load_row(row), task, trace)
+            return unpack(scenario, load_row(row), task, trace, self._find_image)
+
+    def _find_image(self, name: str) -> bytes | None:
+        with self._transaction() as db:
+            found = db.execute("SELECT image FROM images WHERE hash = ?", [name]).fetchone()
+        return found[0] if found else None
 
     def memory(self, key: Key) -> str:
         """Return, as JSON, the memory that a stored episode of a campaign ended with."""

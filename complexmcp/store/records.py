@@ -6,7 +6,7 @@ compressed JSON, and unpacking them runs no code.
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cache, lru_cache
 from operator import index
@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from complexmcp.core.agent import Usage
 from complexmcp.core.errors import ScenarioError
-from complexmcp.core.trace import End, digest, events_from, events_json
+from complexmcp.core.trace import End, digest, events_from, events_json, to_json
 from complexmcp.core.user_code import find_error_line
 from complexmcp.core.values import Json, Leaf, canonical
 from complexmcp.processes.model import ProcessData
@@ -26,6 +26,7 @@ from complexmcp.scenario.model import Scenario, Weights
 from complexmcp.scoring.feasibility import Feasibility
 from complexmcp.scoring.metrics import Metrics
 from complexmcp.scoring.review import ScoringReference, count_by_skill
+from complexmcp.store.images import has_images, restore_images, take_images
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.cases import JobData
 from complexmcp.tasks.expressions import dump_expressions, load_expressions
@@ -93,6 +94,8 @@ class StoredEpisode:
     trace: bytes
     error: str | None = None
     """For an `agent_error` or an `infra_error`, its exception and how to reproduce it."""
+    images: Mapping[str, bytes] = field(default_factory=dict)
+    """The images that the trace names, by their hashes."""
 
 
 def pack_episode(episode: Episode, key: Key, varied: Mapping[str, Any]) -> StoredEpisode:
@@ -131,7 +134,8 @@ def pack_episode(episode: Episode, key: Key, varied: Mapping[str, Any]) -> Store
             repro = f"the repro of seed {episode.seed}, episode {varied['episode']}"
         error_line = f"{find_error_line(episode.error or '')[:200]}; reproduce with: {repro}"
     scored = episode.ended_by != "infra_error"
-    return StoredEpisode(key, scored, row_json, pack_task(episode), pack_trace(episode), error_line)
+    trace, images = pack_trace(episode)
+    return StoredEpisode(key, scored, row_json, pack_task(episode), trace, error_line, images)
 
 
 def _dump_row(row: dict[str, Json]) -> str:
@@ -213,9 +217,13 @@ def _dump_script(script: Script) -> Json:
     return {"steps": list(script.arguments), "expressions": expressions}
 
 
-def pack_trace(episode: Episode) -> bytes:
-    events = events_json(episode.events)
+def pack_trace(episode: Episode) -> tuple[bytes, dict[str, bytes]]:
+    """Pack the trace, and apart from it the images that it names."""
+    events, images = events_json(episode.events), {}
     episode.digest = digest(episode.events, events)
+    if has_images(episode.events):
+        images = take_images(data := [*map(to_json, episode.events)])
+        events = canonical(data)
     rest: dict[str, Json] = {
         "error": episode.error,
         "usage": episode.usage and asdict(episode.usage),
@@ -224,7 +232,7 @@ def pack_trace(episode: Episode) -> bytes:
     }
     if episode._starting_memory_json is not None:
         rest["starting_memory"] = episode._starting_memory_json
-    return zlib.compress(f'{canonical(rest)[:-1]},"events":{events}}}'.encode(), 1)
+    return zlib.compress(f'{canonical(rest)[:-1]},"events":{events}}}'.encode(), 1), images
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -241,7 +249,11 @@ class _StoredReference:
 
 
 def unpack(
-    scenario: Scenario, row: dict[str, Json], task_blob: bytes, trace_blob: bytes
+    scenario: Scenario,
+    row: dict[str, Json],
+    task_blob: bytes,
+    trace_blob: bytes,
+    find_image: Callable[[str], bytes | None] = lambda _: None,
 ) -> Episode:
     """Rebuild an episode, with the stored metrics whatever this version would score."""
     task, trace = _inflate(task_blob), _inflate(trace_blob)
@@ -257,6 +269,7 @@ def unpack(
         parts["scorer"] = "golden_path" if parts["steps"] else plain
     if task.get("script"):
         parts["script"] = _load_script(task["script"])
+    restore_images(trace["events"], find_image)
     events = events_from(trace["events"])
     if not events or not isinstance(events[-1], End):
         raise ValueError("its trace has no end")
