@@ -108,7 +108,7 @@ class Drawing:
         *,
         fill: str | None = None,
         outline: str | None = None,
-        thickness: int = 1,
+        thickness: float = 1,
         radius: int = 0,
     ) -> None:
         box = _round([(left, top), (left + width, top + height)])
@@ -123,12 +123,12 @@ class Drawing:
         *,
         fill: str | None = None,
         outline: str | None = None,
-        thickness: int = 1,
+        thickness: float = 1,
     ) -> None:
         box = _round([(left, top), (left + width, top + height)])
         self._shapes.append(("ellipse", box, fill, outline, round(thickness)))
 
-    def line(self, points: Iterable[Point], colour: str = "#000000", thickness: int = 1) -> None:
+    def line(self, points: Iterable[Point], colour: str = "#000000", thickness: float = 1) -> None:
         self._shapes.append(("line", _round(points), colour, round(thickness)))
 
     def polygon(self, points: Iterable[Point], fill: str, outline: str | None = None) -> None:
@@ -140,7 +140,7 @@ class Drawing:
         y: float,
         text: str,
         *,
-        size: int = 14,
+        size: float = 14,
         colour: str = "#000000",
         font: Font = "sans",
         align: Literal["left", "centre", "right"] = "left",

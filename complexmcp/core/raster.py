@@ -57,8 +57,8 @@ def _draw(pen: ImageDraw.ImageDraw, shape: tuple[Any, ...]) -> None:
         case "polygon", points, fill, outline:
             pen.polygon(points, fill, outline)
         case "text", (x, y), text, size, colour, font, align:
-            mask, left = _set_line(text, font, size, align)
-            pen.bitmap((x + left, y - mask.height // 2), mask, colour)
+            mask, left, top = _set_line(text, font, size, align)
+            pen.bitmap((x + left, y + top), mask, colour)
 
 
 def _draw_skewed(pen: ImageDraw.ImageDraw, shape: tuple[Any, ...], image: Image) -> None:
@@ -83,10 +83,9 @@ def _draw_skewed(pen: ImageDraw.ImageDraw, shape: tuple[Any, ...], image: Image)
             across, down = (right - left) // 2, (bottom - top) // 2
             _draw(pen, ("ellipse", (x - across, y - down, x + across, y + down), *style))
         case "text", (x, y), text, size, colour, font, align:
-            mask, left = _set_line(text, font, size, align)
-            x, y = turn(x + left + mask.width / 2, y)
-            mask = mask.rotate(image.skew_deg, Resampling.BILINEAR, expand=True)
-            pen.bitmap((x - mask.width // 2, y - mask.height // 2), mask, colour)
+            mask, left, top = _set_line(text, font, size, align, sin / cos)
+            x, y = turn(x, y)
+            pen.bitmap((x + left, y + top), mask, colour)
         case kind, points, *style:
             _draw(pen, (kind, turn(*points), *style))
 
@@ -106,37 +105,43 @@ class _Glyph(NamedTuple):
     advance: int
 
 
-def _measure_line_height(size: int) -> int:
-    return 2 * (size * 2 // 3 + 1)
+@lru_cache(maxsize=512)
+def _set_line(
+    text: str, font: str, size: int, align: str, slope: float = 0
+) -> tuple[PIL.Image.Image, int, int]:
+    """Return a line's mask, and where its corner is from the point that it is aligned to.
 
-
-@lru_cache(maxsize=1024)
-def _set_line(text: str, font: str, size: int, align: str) -> tuple[PIL.Image.Image, int]:
-    """Return a line's mask, and where its left edge is from the point that it is aligned to."""
-    height, margin = _measure_line_height(size), size // 4 + 1
+    On a slope each glyph stays upright, so that it loses no sharpness.
+    """
     text = text[: 4 * MAX_SIDE // size]  # No more could be in view.
-    line, at, end = bytearray(height), margin * height, height
-    for columns, left, advance in [_draw_glyph(character, font, size) for character in text]:
-        if (start := at + left) >= end:
+    rise = 4 * math.ceil(abs(slope) * len(text) * size / 4)
+    height, margin = 2 * (size * 2 // 3 + 1 + rise), size // 4 + 1
+    line, at, lift = bytearray(height), margin * height, slope / height
+    for character in text:
+        columns, left, advance = _draw_glyph(character, font, size, height)
+        if (start := at + left - int(at * lift)) >= (end := len(line)):
             line += columns.rjust(start - end + len(columns), b"\0")
         elif start >= 0:  # It overlaps the one before.
             shared = bytes(map(max, line[start:], columns))
             line[start : start + len(columns)] = shared + columns[len(shared) :]
-        at, end = at + advance, len(line)
-    sideways = PIL.Image.frombytes("L", (height, end // height), line)
-    left = -margin - round((at // height - margin) * _SHARE_LEFT_OF_X[align])
-    return sideways.transpose(Transpose.TRANSPOSE), left
+        at += advance
+    line += bytes(-len(line) % height)
+    sideways = PIL.Image.frombytes("L", (height, len(line) // height), line)
+    before = margin + round((at // height - margin) * _SHARE_LEFT_OF_X[align])
+    return sideways.transpose(Transpose.TRANSPOSE), -before, int(before * slope) - height // 2
 
 
 @lru_cache(maxsize=8192)
-def _draw_glyph(character: str, font: str, size: int) -> _Glyph:
-    face, height = _load_font(font, size), _measure_line_height(size)
+def _draw_glyph(character: str, font: str, size: int, height: int) -> _Glyph:
+    face = _load_font(font, size)
     character = " " if character.isspace() else character
     cell = PIL.Image.new("L", (4 * size, height))
     ImageDraw.Draw(cell).text((size, height // 2), character, 255, face, "lm")
     left, _, right, _ = cell.getbbox() or (size, 0, size, 0)
     columns = cell.transpose(Transpose.TRANSPOSE).tobytes()[left * height : right * height]
-    return _Glyph(columns, (left - size) * height, round(face.getlength(character)) * height)
+    blank = len(columns) - len(columns.lstrip(b"\0"))
+    start = (left - size) * height + blank
+    return _Glyph(columns.strip(b"\0"), start, round(face.getlength(character)) * height)
 
 
 @cache
@@ -151,21 +156,21 @@ def _load_font(font: str, size: int) -> ImageFont.FreeTypeFont:
 def _scan(page: PIL.Image.Image, noise: float, rng: Random) -> PIL.Image.Image:
     """Return a page as a scanner gives it: unevenly lit and grainy, with streaks and dust."""
     width, height = page.size
-    patches = bytes(255 - round(noise * rng.uniform(5, 50)) for _ in range(12))
+    patches = bytes(255 - round(noise * rng.uniform(10, 170)) for _ in range(12))
     light = PIL.Image.frombytes("L", (3, 4), patches).resize((96, 96), Resampling.BICUBIC)
     paper = light.resize(page.size, Resampling.NEAREST)
-    pen, faint = ImageDraw.Draw(paper), 255 - round(60 * noise)
+    pen, faint = ImageDraw.Draw(paper), 255 - round(200 * noise)
     for x in (rng.randrange(width) for _ in range(rng.randint(1, 3))):
         pen.line((x, 0, x, height), faint)
     fold = rng.uniform(0.3, 0.7) * height
     pen.line((0, fold, width, fold + rng.uniform(-8, 8)), faint, 2)
-    edge = rng.choice((0, width))
-    pen.polygon((edge, 0, abs(edge - rng.uniform(3, 9)), 0, edge, height), 110)
     for _ in range(round(noise * width * height / 2500)):  # Dust is too pale to pass for a point.
         x, y = rng.randrange(width), rng.randrange(height)
-        pen.line((x, y, x + rng.randrange(2), y + rng.randrange(2)), rng.randint(150, 200))
-    paper = ImageChops.subtract(paper, _make_grain(page.size, round(40 * noise)))
-    return ImageChops.multiply(page, paper.convert("RGB"))
+        pen.line((x, y, x + rng.randrange(2), y + rng.randrange(2)), 0)
+    paper = ImageChops.subtract(paper, _make_grain(page.size, round(140 * noise)))
+    scan, edge = PIL.Image.blend(page, paper.convert("RGB"), 0.2), rng.choice((0, width))
+    ImageDraw.Draw(scan).polygon((edge, 0, abs(edge - rng.uniform(3, 9)), 0, edge, height), "gray")
+    return scan
 
 
 @lru_cache(maxsize=16)
@@ -182,9 +187,11 @@ def _make_grain(size: tuple[int, int], depth: int) -> PIL.Image.Image:
 def _write_png(pixels: PIL.Image.Image) -> bytes:
     """Return a PNG file with unfiltered rows. Pillow tries every filter, which doubles the time."""
     rows = pixels.tobytes("raw", "RGB", 3 * pixels.width + 1)  # This ends each row with a zero.
+    deflate = zlib.compressobj(1)
+    packed = deflate.compress(b"\0") + deflate.compress(memoryview(rows)[:-1]) + deflate.flush()
     chunks = (
         b"IHDR" + struct.pack(">2I5B", *pixels.size, 8, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(b"\0" + rows[:-1], 1),
+        b"IDAT" + packed,
         b"IEND",
     )
     framed = ((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)

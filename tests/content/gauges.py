@@ -78,6 +78,7 @@ class Plant(SimServer):
 def match_gauge(plan: Plan) -> str:
     """Read one gauge, and set another to match."""
     first, second = plan.rng.sample([each.gauge_id for each in plan.world[gauges]], 2)
+    plan.offer("plant_list_gauges", "plant_raise_gauges")
     seen = plan.call("plant_view_gauge", gauge_id=first)
     plan.call("plant_set_gauge", gauge_id=second, reading=seen["photo"]["dial"])
     plan.answer("reading", "number", seen["photo"]["dial"])

@@ -91,6 +91,7 @@ def list_kinds(base=Fault):
         yield from list_kinds(each)
 
 
+UNTRIGGERED = ("cascade", "contention", "markov", "overload")
 RULES = [
     *({"kind": kind} for kind in sorted({*list_kinds()}) if not kind.startswith("quirk")),
     *({"kind": "schema_drift", "change": change} for change in DRIFTS),
@@ -99,7 +100,7 @@ RULES = [
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: "-".join(rule.values()))
 def test_no_fault_leaks_facts_or_separates_a_picture_from_its_placeholder(rule):
-    results, episode = look_around(rule | {"rate": 1})
+    results, episode = look_around(rule if rule["kind"] in UNTRIGGERED else rule | {"rate": 1})
     for result, call in zip(results, episode.calls, strict=True):
         assert b"dial" not in pickle.dumps(result).lower()
         assert str(NEW) not in result.text
@@ -220,7 +221,7 @@ class Snapper(cm.AgentUnderTest):
         )
 
 
-@pytest.mark.parametrize(("kind", "second"), [("prompt_injection", 1), ("stale_read", 0)])
+@pytest.mark.parametrize(("kind", "second"), [("injection", 1), ("stale_read", 0)])
 def test_a_functions_images_reach_the_agent_under_faults(kind, second):
     results = []
 
@@ -250,14 +251,25 @@ def query(folder, statement, *values):
 def test_the_store_keeps_a_drawn_image_once_and_its_episodes_replay(tmp_path):
     cm.sweep(GAUGES, agents=["oracle", "naive"], seeds=[1], out=tmp_path, workers=1)
     assert query(tmp_path, "SELECT count(*) FROM images") == [(1,)]  # Both gauges read the same.
-    stored, fresh = cm.load(tmp_path).episodes[0], cm.run(GAUGES, agent="oracle", seed=1)
+    stored, fresh = (
+        cm.load(tmp_path).episode(agent="oracle"),
+        cm.run(GAUGES, agent="oracle", seed=1),
+    )
     assert stored.calls == fresh.calls
     assert cm.replay(stored).digest == fresh.digest
+    assert cm.regrade(tmp_path).episode(agent="oracle").calls == fresh.calls
+
+
+def test_a_failure_among_pictures_shrinks_to_one_fault():
+    episode = cm.run(
+        GAUGES | {"faults": [{"kind": "unavailable", "calls": [1, 2]}]}, agent="naive", seed=1
+    )
+    assert len(cm.shrink(episode, agent="naive").faults) == 1
 
 
 def test_the_store_keeps_a_real_image_out_of_every_trace(tmp_path):
     cm.sweep({"tasks": [camera]}, agents=[Snapper], seeds=[1, 2], out=tmp_path, workers=1)
-    stored = cm.load(tmp_path).episodes[0]
+    stored = cm.load(tmp_path).episode(seed=1)
     photo = json.loads(stored.calls[0].real_json)["content"][1]["data"].encode()
     traces = [zlib.decompress(it) for (it,) in query(tmp_path, "SELECT trace FROM traces")]
     images = [zlib.decompress(it) for (it,) in query(tmp_path, "SELECT image FROM images")]
@@ -281,7 +293,7 @@ def test_a_damaged_or_oversized_image_is_refused(tmp_path, monkeypatch, damage, 
     if damage == "SELECT 1":
         monkeypatch.setattr("complexmcp.store.images.MAX_IMAGE_BYTES", 5)
     with pytest.raises(ScenarioError, match=f"damaged: .*{problem}"):
-        cm.load(tmp_path).episodes[0]
+        cm.load(tmp_path).episode()
 
 
 def test_a_drawing_has_bounds():
