@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -248,16 +249,22 @@ def query(folder, statement, *values):
         return db.execute(statement, values).fetchall()
 
 
-def test_the_store_keeps_a_drawn_image_once_and_its_episodes_replay(tmp_path):
-    cm.sweep(GAUGES, agents=["oracle", "naive"], seeds=[1], out=tmp_path, workers=1)
-    assert query(tmp_path, "SELECT count(*) FROM images") == [(1,)]  # Both gauges read the same.
+@pytest.fixture(scope="module")
+def stored_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    cm.sweep(GAUGES, agents=["oracle", "naive"], seeds=[1], out=folder, workers=1)
+    return folder
+
+
+def test_the_store_keeps_a_drawn_image_once_and_its_episodes_replay(stored_run):
+    assert query(stored_run, "SELECT count(*) FROM images") == [(1,)]  # Both gauges read the same.
     stored, fresh = (
-        cm.load(tmp_path).episode(agent="oracle"),
+        cm.load(stored_run).episode(agent="oracle"),
         cm.run(GAUGES, agent="oracle", seed=1),
     )
     assert stored.calls == fresh.calls
     assert cm.replay(stored).digest == fresh.digest
-    assert cm.regrade(tmp_path).episode(agent="oracle").calls == fresh.calls
+    assert cm.regrade(stored_run).episode(agent="oracle").calls == fresh.calls
 
 
 def test_a_failure_among_pictures_shrinks_to_one_fault():
@@ -287,13 +294,15 @@ def test_the_store_keeps_a_real_image_out_of_every_trace(tmp_path):
         ("SELECT 1", "take more than 5 bytes"),
     ],
 )
-def test_a_damaged_or_oversized_image_is_refused(tmp_path, monkeypatch, damage, problem):
-    cm.sweep(GAUGES, agents=["oracle"], seeds=[1], out=tmp_path, workers=1)
+def test_a_damaged_or_oversized_image_is_refused(
+    stored_run, tmp_path, monkeypatch, damage, problem
+):
+    shutil.copytree(stored_run, tmp_path, dirs_exist_ok=True)
     query(tmp_path, damage)
     if damage == "SELECT 1":
         monkeypatch.setattr("complexmcp.store.images.MAX_IMAGE_BYTES", 5)
     with pytest.raises(ScenarioError, match=f"damaged: .*{problem}"):
-        cm.load(tmp_path).episode()
+        cm.load(tmp_path).episode(agent="oracle")
 
 
 def test_a_drawing_has_bounds():
