@@ -158,6 +158,15 @@ def test_stored_turns_have_an_images_size_and_not_its_bytes(scenario, agent, ser
     assert cm.replay(episode, rerun=seeing).digest == episode.digest
 
 
+def test_chat_completions_has_parallel_results_as_they_are_and_then_images(scenario, agent, server):
+    server.script = in_turn(Say(calls=LOOK.calls * 2), ANSWER)
+    cm.run(scenario, agent=agent(vision=True))
+    *_, first, second, last = server.chats[-1].messages
+    assert (first.role, second.text, last.role) == ("tool", '{"pages":["[image 1]"]}', "user")
+    assert last.text.index(first.call_id) < last.text.index(second.call_id)
+    assert len(server.chats[-1].images) == 2
+
+
 @pytest.mark.parametrize("name", ["anthropic:any", "openai:gpt-6-any", "openai:any", "google:any"])
 def test_an_errors_image_follows_it(server, name):
     chat = converse(server, [make_block()], name=name, is_error=True)

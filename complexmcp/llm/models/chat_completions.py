@@ -2,10 +2,18 @@
 
 import json
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from openai.types.chat import ChatCompletionChunk
 from openai.types.chat.chat_completion_chunk import ChoiceDelta, ChoiceDeltaToolCall
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ToolReturnPart,
+    UserContent,
+    UserPromptPart,
+)
 from pydantic_ai.models.cerebras import CerebrasModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIStreamedResponse
 
@@ -16,6 +24,27 @@ class ChatClient(OpenAIChatModel):
     @property
     def streamed_response_cls(self) -> type[OpenAIStreamedResponse]:
         return _RepairedStream
+
+    def request_stream(self, messages: list[ModelMessage], *rest: Any, **named: Any) -> Any:
+        moved = [_move_images(m) if isinstance(m, ModelRequest) else m for m in messages]
+        return super().request_stream(moved, *rest, **named)
+
+
+def _move_images(request: ModelRequest) -> ModelRequest:
+    """Move results' images to one user message after them, since a tool message holds only text.
+
+    pydantic-ai would do so too, but would quote the text as JSON, escaping a reply's every quote.
+    """
+    parts, moved = list(request.parts), list[UserContent]()
+    for at, part in enumerate(parts):
+        if isinstance(part, ToolReturnPart) and part.files:
+            text = part.model_response_str(wrap_if_error=False)
+            parts[at] = ToolReturnPart(
+                part.tool_name, text, part.tool_call_id, outcome=part.outcome
+            )
+            call = f"{part.tool_name} (call {part.tool_call_id})"
+            moved += [f"The result of {call} came with this:", *part.files]
+    return replace(request, parts=[*parts, UserPromptPart(moved)]) if moved else request
 
 
 class CerebrasClient(ChatClient, CerebrasModel):
