@@ -14,7 +14,7 @@ from complexmcp.rendering.frames import Frame, choose_frames, list_frames
 from complexmcp.rendering.text import label
 
 _MAX_FRAMES = 36
-_MAX_LINES = 5
+_MAX_LINES = 9
 _COLUMNS = 3
 _WIDTH_IN = 4
 _LINE_PT = 11
@@ -77,10 +77,20 @@ def _write_actions(axes: Axes, frame: Frame) -> None:
     lines = []
     for each in frame.actions:
         problem = f" ({label(each.problem, 26)})" if each.problem else ""
-        text = label(f"{each.number}. {each.call.tool} {each.arguments}", 62 - len(problem))
+        text = label(f"{each.number}. {each.call.tool} {each.arguments}", 58 - len(problem))
         lines.append((text + problem, RED if problem else INK))
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES - 1 :] = [(f"and {len(lines) - _MAX_LINES + 1} more calls", GREY)]
+    axes.set_xlabel("\n".join(" " for _ in lines), size=_LINE_PT / 1.2)  # This makes room for them.
     for row, (text, colour) in enumerate(lines, 1):
         place = 0, -row * _LINE_PT
-        axes.annotate(text, (0, 0), place, "axes fraction", "offset points", color=colour, size=8)
+        axes.annotate(
+            text,
+            (0, 0),
+            place,
+            "axes fraction",
+            "offset points",
+            color=colour,
+            size=8,
+            in_layout=False,
+        )

@@ -76,9 +76,12 @@ class Action:
 
     @property
     def arguments(self) -> str:
-        given = self._read_arguments()
-        pairs = (f"{key}={json.dumps(it, ensure_ascii=False)}" for key, it in given.items())
-        return " ".join(pairs)
+        """Return its arguments in short, without an idempotency key or any that is empty."""
+        return " ".join(
+            f"{name}={json.dumps(value, ensure_ascii=False)}"
+            for name, value in self._read_arguments().items()
+            if name != "idempotency_key" and value not in (None, [])
+        )
 
     @property
     def problem(self) -> str:
