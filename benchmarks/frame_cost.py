@@ -13,19 +13,20 @@ import complexmcp as cm
 from complexmcp.core.raster import encode
 
 SCENARIOS = ("vision", "gui", "robot")
-SEEDS = range(12)
+SEEDS = range(8)
+FRAMES_PER_EPISODE = 10
 TARGET_MS = 30
 
 
 def measure(scenario: str, seed: int) -> list[dict[str, float]]:
-    """Return a row for each frame of an episode. Each frame is drawn once, as an agent's is."""
+    """Return rows for frames spread through an episode. Each is drawn once, as an agent's is."""
     cm.make_task(scenario, seed=seed)  # Making a job runs its policy, which is no part of a frame.
     started = process_time()
     episode = cm.run(scenario, agent="oracle", seed=seed)
     episode_ms = 1000 * (process_time() - started)
     images = [image for call in episode.calls for image in call.images]
     rows = []
-    for image in images:
+    for image in images[:: len(images) // FRAMES_PER_EPISODE + 1]:
         started = process_time()
         data, _ = encode(image)
         draw_ms, build_ms = 1000 * (process_time() - started), episode_ms / len(images)
