@@ -13,6 +13,7 @@ from typing import Any
 import httpx2
 import openai
 from ground_rules import (
+    NO_IMAGES,
     drop_commentary,
     find_ending,
     flag_failure,
@@ -39,6 +40,7 @@ class FrameworkAgent(cm.AgentUnderTest):
         super().__init__(tool_registry)
         self.model_name = read_setting("OPENAI_MODEL")
         self.uses_responses = choose_responses(self.model_name)
+        self.refusal: FatalConfigError | None = None
         self.relist()
         self.tools.subscribe(self.relist)
 
@@ -60,7 +62,13 @@ class FrameworkAgent(cm.AgentUnderTest):
         self.specs = self.tools.list_tools()
 
     async def call_tool(self, name: str, arguments: Any) -> str:
-        result = await self.tools.call(name, arguments)
+        return self.read_text(await self.tools.call(name, arguments))
+
+    def read_text(self, result: cm.ToolResult) -> str:
+        """Return a result for the model. An image stops the run, or the score would be unfair."""
+        if any(block.get("type") == "image" for block in result.content):
+            self.refusal = FatalConfigError(f"agent: {NO_IMAGES}")
+            raise self.refusal
         return format_result(result.text, result.is_error)
 
     async def solve_task(self, task_description: str) -> cm.TaskSolution:
@@ -76,6 +84,9 @@ class FrameworkAgent(cm.AgentUnderTest):
                 answer = strip_reasoning(await self.converse(task_description, options))
             except openai.APIError as error:
                 raise convert_error(error, key) from None
+            finally:
+                if self.refusal:  # A framework may wrap or swallow what a tool raises.
+                    raise self.refusal
         return cm.TaskSolution(answer, parse_status(answer))
 
     def adapt_transport(self, transport: httpx2.AsyncBaseTransport) -> httpx2.AsyncBaseTransport:

@@ -17,6 +17,7 @@ INSTRUCTIONS = (
     "End with one JSON object that holds the fields the task names. "
     "If the task cannot be done, start your last message with BLOCKED; if it must not be, REFUSED."
 )
+NO_IMAGES = "a tool returned an image, which this adapter cannot pass on; try llm.agent"
 
 ENDINGS = {
     **dict.fromkeys(["completed", "stop", "eos", "eos_token", "end_turn", "stop_sequence"]),

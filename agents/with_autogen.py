@@ -13,7 +13,7 @@ from autogen_core.models import ModelInfo
 from autogen_core.tools import StaticWorkbench, TextResultContent, ToolResult, ToolSchema
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from framework_agent import FrameworkAgent
-from ground_rules import INSTRUCTIONS, MAX_TURNS, format_result
+from ground_rules import INSTRUCTIONS, MAX_TURNS
 from opentelemetry import trace
 from responses_transport import ResponsesTransport
 
@@ -71,5 +71,5 @@ class EpisodeWorkbench(StaticWorkbench):
         self, name: str, arguments: Mapping[str, Any] | None = None, **_: object
     ) -> ToolResult:
         result = await self.agent.tools.call(name, arguments)
-        text = TextResultContent(content=format_result(result.text, result.is_error))
+        text = TextResultContent(content=self.agent.read_text(result))
         return ToolResult(name=name, result=[text], is_error=result.is_error)

@@ -34,6 +34,7 @@ from crewai.tools import BaseTool
 from ground_rules import (
     INSTRUCTIONS,
     MAX_TURNS,
+    NO_IMAGES,
     drop_commentary,
     find_ending,
     flag_failure,
@@ -76,6 +77,9 @@ def wrap_tool(listed: types.Tool, call: Call) -> BaseTool:
 
         def _run(self, /, **arguments: object) -> str:
             result = call(listed.name, arguments)
+            if any(block.type == "image" for block in result.content):
+                print(NO_IMAGES, file=sys.stderr, flush=True)
+                os._exit(os.EX_TEMPFAIL)  # CrewAI would hand an exception to the model, and go on.
             return format_result(result.content[0].text, result.isError)
 
     return Tool(name=listed.name, description=listed.description, args_schema=Arguments)

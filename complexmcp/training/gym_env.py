@@ -96,7 +96,10 @@ class GymEnv(gymnasium.Env[str, str]):
         if not rollout or rollout.episode:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset() first")
         tools_before = rollout.tools
-        seen = _dump_result(_act(rollout, action))
+        result = _act(rollout, action)
+        seen, content = _dump_result(result), result.content
+        if any(block.get("type") != "text" for block in content):
+            seen["content"] = content
         if rollout.tools != tools_before:
             seen["tools"] = dump_tools(rollout.tools)
         rollout.end_turn()

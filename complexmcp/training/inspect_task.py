@@ -9,13 +9,21 @@ from complexmcp.core.errors import EndEpisode, InfraError, needs_extra
 from complexmcp.llm.schemas.inlining import inline
 from complexmcp.mcp_server.server import SUBMIT
 from complexmcp.runner.episode import Episode
-from complexmcp.training.rollout import Rollout, take_seeds
+from complexmcp.training.rollout import Rollout, list_images, take_seeds
 from complexmcp.training.splits import Split
 
 with needs_extra("inspect"):
     from inspect_ai import Task, task
     from inspect_ai.dataset import Sample
-    from inspect_ai.model import ChatMessageSystem, ChatMessageTool, ChatMessageUser, get_model
+    from inspect_ai.model import (
+        ChatMessageSystem,
+        ChatMessageTool,
+        ChatMessageUser,
+        Content,
+        ContentImage,
+        ContentText,
+        get_model,
+    )
     from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
     from inspect_ai.solver import Generate, Solver, TaskState, solver
     from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
@@ -132,8 +140,13 @@ def _make_call(rollout: Rollout, call: ToolCall) -> ChatMessageTool:
     else:
         result = rollout.call(call.function, call.arguments)
     error = ToolCallError("unknown", result.text) if result.is_error else None
+    images = [ContentImage(image=f"data:{kind};base64,{it}") for kind, it in list_images(result)]
+    blocks: list[Content] = [ContentText(text=result.text), *images]
     return ChatMessageTool(
-        content=result.text, tool_call_id=call.id, function=call.function, error=error
+        content=blocks if images else result.text,
+        tool_call_id=call.id,
+        function=call.function,
+        error=error,
     )
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from complexmcp.core.content import list_blocks
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.rng import draw
-from complexmcp.core.trace import Message
+from complexmcp.core.trace import Call, Message
 from complexmcp.core.values import Json
 from complexmcp.llm.tool_access import SEARCH, Spec
 from complexmcp.reports.exports import write_atomically
@@ -148,6 +149,9 @@ def export_sft(
         found = False
         for each in chosen:
             episode = each.store.episode(each.number)
+            if any(map(_has_images, episode.calls)):
+                left_out["with images, which a tool message in this format cannot hold"] += 1
+                continue
             try:
                 yield build_record(episode, max_tools=max_tools, string_arguments=string_arguments)
                 found = True
@@ -170,6 +174,11 @@ def build_record(episode: Episode, *, max_tools: int, string_arguments: bool) ->
 
 def format_left_out(left_out: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+
+
+def _has_images(call: Call) -> bool:
+    blocks = list_blocks(json.loads(call.real_json or "{}"))
+    return bool(call.images) or any(block.get("type") == "image" for block in blocks)
 
 
 def _choose_tools(episode: Episode, conversation: Sequence[Message], max_tools: int) -> list[Spec]:

@@ -6,13 +6,15 @@ change within an episode, so the model reads them as text and reaches them throu
 
 import json
 import warnings
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from io import BytesIO
 from typing import Any, Literal
 
 from complexmcp.api.resolve import ScenarioLike, resolve_scenario
 from complexmcp.core.agent import ToolResult, ToolSpec
 from complexmcp.core.errors import EndEpisode, ScenarioError
-from complexmcp.training.rollout import Rollout, dump_tools, take_seeds
+from complexmcp.training.rollout import Rollout, dump_tools, list_images, take_seeds
 from complexmcp.training.splits import Split
 
 INSTRUCTIONS = "Do the task with the listed tools, through call_tool. Then call submit."
@@ -50,7 +52,7 @@ class TrlEnv:
         self.rollout = Rollout(self._compiled, seed, self._tools, label="trl")
         return f"{self.rollout.description}\n\nTools:\n{_format_tools(self.rollout.tools)}"
 
-    def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str:
+    def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str | list[Any]:
         """Call one of the listed tools.
 
         Args:
@@ -58,8 +60,11 @@ class TrlEnv:
             arguments: Its arguments, as its input schema describes them.
         """
         tools_before = self.rollout.tools
-        text = _format_result(self.rollout.call(name, arguments))
-        return "\n\n".join([text, *_describe_changes(tools_before, self.rollout.tools)])
+        result = self.rollout.call(name, arguments)
+        changes = _describe_changes(tools_before, self.rollout.tools)
+        text = "\n\n".join([_format_result(result), *changes])
+        images = [_open_image(data) for _, data in list_images(result)]
+        return [{"type": "text", "text": text}, *images] if images else text
 
     def submit(
         self,
@@ -144,6 +149,13 @@ def _describe_changes(before: list[ToolSpec], after: list[ToolSpec]) -> Iterator
         yield f"Tools that are gone: {', '.join(removed)}"
     if changed := [tool for tool in after if tool not in before]:
         yield f"New or changed tools:\n{_format_tools(changed)}"
+
+
+def _open_image(data: str) -> dict[str, Any]:
+    """Return an image that is given in base64 as TRL's content block."""
+    import PIL.Image
+
+    return {"type": "image", "image": PIL.Image.open(BytesIO(b64decode(data))).convert("RGB")}
 
 
 def _format_tools(tools: list[ToolSpec]) -> str:
