@@ -88,14 +88,14 @@ def _draw_rack(drawing: Drawing, world: World, point: Waypoint) -> list[dict[str
         drawing.text(x, shelf_y + 16, f"slot {slot}", size=18, font="bold", align="centre")
         carton = find_carton(world, point.name, slot)
         x += Rng(point.name, slot, carton and carton.carton_id).between(-16, 8)
-        facts = carton and _draw_carton(drawing, world, carton, x, shelf_y)
+        facts = _draw_carton(drawing, world, carton, x, shelf_y) if carton else None
         seen.append({"slot": slot, "carton": facts})
     return seen
 
 
 def _draw_gripper(drawing: Drawing, world: World) -> dict[str, Any] | None:
     carton = find_carton(world, GRIPPER)
-    facts = carton and _draw_carton(drawing, world, carton, _MIDDLE, 648)
+    facts = _draw_carton(drawing, world, carton, _MIDDLE, 648) if carton else None
     for x in (_MIDDLE - 120, _MIDDLE + 98):
         drawing.rect(x, 570, 22, 90, fill=_DARK, radius=6)
     drawing.rect(_MIDDLE - 140, 648, 280, 40, fill=_STEEL, radius=8)

@@ -106,7 +106,7 @@ class Floor:
 
     def plan(self, stops: Sequence[str], avoiding: Collection[str] = ()) -> tuple[str, ...]:
         """Return the shortest route through the stops that does not use the leg `avoiding`."""
-        route = (stops[0],)
+        route: tuple[str, ...] = (stops[0],)
         for stop in stops[1:]:
             queue, seen = [(0, route)], set()
             while (route := heapq.heappop(queue)[1])[-1] != stop:

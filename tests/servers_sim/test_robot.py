@@ -288,19 +288,19 @@ def test_an_agent_that_reads_every_text_but_does_not_look_is_right_only_by_chanc
     assert [(each.error, each.metrics.success) for each in episodes] == [(None, False)] * 6
 
 
-def test_a_driver_that_trusts_a_grasp_fails_and_its_faults_shrink_to_the_slip():
-    async def pick_on_trust(self, waypoint, slot):
-        await self.go(waypoint)
-        await self.run("robot_pick", slot=slot)
-        return self.seen[waypoint][slot]
+@pytest.mark.parametrize("kind", ["grasp_slip", "blocked_aisle"])
+def test_repeating_a_calm_run_fails_under_a_fault_and_shrinking_finds_that_fault(kind):
+    steps = cm.make_task(scenario(1)).golden_path
 
-    given = scenario(1, {"kind": "blocked_aisle", "calls": [1]}, {"kind": "grasp_slip"})
-    assert play_varied(scenario(1), 0, pick=pick_on_trust).metrics.success
-    episode = play_varied(given, 0, pick=pick_on_trust)
-    assert not episode.metrics.success
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Driver, "pick", pick_on_trust)
-        assert [each.kind for each in cm.shrink(episode, agent="oracle").faults] == ["grasp_slip"]
+    async def repeat(tools):
+        for step in steps:
+            await tools.call(step.tool, step.arguments)
+
+    agent = agent_of(repeat)
+    assert cm.run(scenario(1), agent=agent).metrics.success
+    faults = {"kind": "slow", "rate": 0.3, "delay_s": 1}, {"kind": kind, "calls": [1]}
+    episode = cm.run(scenario(1, *faults), agent=agent)
+    assert [each.kind for each in cm.shrink(episode, agent=agent).faults] == [kind]
 
 
 def test_a_driver_that_never_charges_is_stranded_in_a_long_shift():
