@@ -288,8 +288,10 @@ def test_an_agent_that_reads_every_text_but_does_not_look_is_right_only_by_chanc
     assert [(each.error, each.metrics.success) for each in episodes] == [(None, False)] * 6
 
 
-@pytest.mark.parametrize("kind", ["grasp_slip", "blocked_aisle"])
-def test_repeating_a_calm_run_fails_under_a_fault_and_shrinking_finds_that_fault(kind):
+@pytest.mark.parametrize(
+    ("kind", "tool"), [("grasp_slip", "robot_pick"), ("blocked_aisle", "robot_navigate")]
+)
+def test_repeating_a_calm_run_fails_under_a_fault_and_shrinking_finds_that_fault(kind, tool):
     steps = cm.make_task(scenario(1)).golden_path
 
     async def repeat(tools):
@@ -298,7 +300,8 @@ def test_repeating_a_calm_run_fails_under_a_fault_and_shrinking_finds_that_fault
 
     agent = agent_of(repeat)
     assert cm.run(scenario(1), agent=agent).metrics.success
-    faults = {"kind": "slow", "rate": 0.3, "delay_s": 1}, {"kind": kind, "calls": [1]}
+    last = sum(step.tool == tool for step in steps)
+    faults = {"kind": "slow", "rate": 0.3, "delay_s": 1}, {"kind": kind, "calls": [last]}
     episode = cm.run(scenario(1, *faults), agent=agent)
     assert [each.kind for each in cm.shrink(episode, agent=agent).faults] == [kind]
 
