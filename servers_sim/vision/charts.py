@@ -68,9 +68,9 @@ def _draw_sideways_bars(drawing: Drawing, levels: dict[str, int], step: int, col
         for y in (_TOP - 20, _BOTTOM + 22):
             drawing.text(x, y, str(level * step), size=15, align="centre")
     for place, (name, level) in enumerate(levels.items()):
-        y = _TOP + slot * (place + 0.5)
-        drawing.rect(left, y - slot * 0.3, unit * level, slot * 0.6, fill=colour)
-        drawing.text(left - 12, y, name, size=16, align="right")
+        middle = _TOP + slot * (place + 0.5)
+        drawing.rect(left, middle - slot * 0.3, unit * level, slot * 0.6, fill=colour)
+        drawing.text(left - 12, middle, name, size=16, align="right")
 
 
 def _draw_lines(drawing: Drawing, names: list[str], rng: Rng) -> Image:

@@ -8,6 +8,7 @@ from complexmcp.authoring import InitialState, Lifecycle, Record, Row, table
 from servers_sim.erp import Product, products
 from servers_sim.payments.books import suppliers
 
+PaperKind = Literal["invoice", "delivery note"]
 PurchaseStatus = Literal["open", "approved", "disputed", "closed"]
 
 PURCHASE = Lifecycle[PurchaseStatus](
@@ -24,7 +25,7 @@ _PRODUCTS_PER_SHARE = 7
 class Batch(Record):
     scan_batch_id: str
     scanned_on: date
-    kinds: tuple[Literal["invoice", "delivery note"], ...]
+    kinds: tuple[PaperKind, ...]
 
 
 class Item(Record):
@@ -48,7 +49,7 @@ class Paper(Record):
 
     scan_id: str
     scan_batch_id: str
-    kind: Literal["invoice", "delivery note"]
+    kind: PaperKind
     supplier: str
     address: str
     dated: date
@@ -73,7 +74,7 @@ def total_of(items: tuple[Item, ...]) -> float:
 @table("SCB", size=4)
 def scan_batches(row: Row) -> Batch:
     """Build a batch with both kinds of paper, in any order."""
-    kinds = ("invoice", "delivery note")
+    kinds: tuple[PaperKind, ...] = ("invoice", "delivery note")
     mixed = row.sample((*kinds, row.pick(kinds)), SCANS_PER_BATCH)
     return Batch(scan_batch_id=row.id, scanned_on=row.days_ago(0, 2), kinds=tuple(mixed))
 
