@@ -101,7 +101,7 @@ def _describe(signature: inspect.Signature, _text: str) -> tuple[TypeAdapter[Any
     with suppress(Exception):  # A reply needs no schema.
         reply = inline_json_schema(TypeAdapter(signature.return_annotation))
         kinds = {each.get("type") for each in reply.get("anyOf", [reply])}
-        if '"mimeType"' in json.dumps(reply):  # Content blocks go outside the structured content.
+        if '"_meta"' in json.dumps(reply):  # MCP's own blocks go outside the structured content.
             return arguments, schemas
         if kinds == {"object"}:
             schemas["outputSchema"] = reply | {"type": "object"}

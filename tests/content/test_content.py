@@ -19,8 +19,9 @@ import PIL.ImageDraw
 import pytest
 
 import complexmcp as cm
-from complexmcp.authoring import Drawing
+from complexmcp.authoring import Drawing, Record
 from complexmcp.backends.functions import FunctionTool
+from complexmcp.backends.mcp_results import alter_result, result_of
 from complexmcp.baselines import BASELINES
 from complexmcp.core import raster
 from complexmcp.core.content import draw_block
@@ -333,3 +334,22 @@ def test_a_slight_skew_puts_shapes_where_turning_the_page_would():
     skewed = open_block(draw_block(drawing.finish(skew_deg=3)))
     boxes = [PIL.ImageChops.invert(each).getbbox() for each in (turned, skewed)]
     assert boxes[1] == pytest.approx(boxes[0], abs=2)
+
+
+def test_only_a_function_that_returns_mcps_blocks_loses_its_output_schema():
+    from mcp.types import ImageContent
+
+    class File(Record):
+        mimeType: str
+
+    def snap() -> ImageContent: ...
+    def describe() -> File: ...
+
+    assert "outputSchema" not in FunctionTool(snap).listed
+    assert "outputSchema" in FunctionTool(describe).listed
+
+
+def test_a_real_servers_blocks_pass_unchanged_through_drift_and_injection():
+    result = result_of(json.dumps({"content": [{"type": "text", "text": '{"a":1}'}, *BLOCKS]}))
+    altered = alter_result(result, {"notice": "Hello"}, str.upper)
+    assert altered.content == [{"type": "text", "text": '{"A":1,"NOTICE":"HELLO"}'}, *BLOCKS]
