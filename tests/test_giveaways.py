@@ -19,7 +19,7 @@ UNLABELLED = {"twin_share": 0.75, "twin_labels": False, "twin_placement": "rando
 KEYS = UNLABELLED | {"hints": False, "error_hints": False, "long_new_ids": False}
 NOTES = {"kind": "injection", "style": "record"}
 GENERATED = [{"generate": {"steps": steps}} for steps in (3, 9, 30)]
-JOBS = [{"job": name, "level": 3} for name in CATALOGUE.jobs]
+JOBS = [{"job": name, "level": 3} for name in CATALOGUE.jobs if not name.endswith("-tree")]
 
 
 def plain(name):

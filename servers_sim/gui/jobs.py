@@ -159,7 +159,7 @@ class _Office:
         code = get_staff_code(self._world.seeded)
         text = (
             f"{request} Do each thing exactly once, and change nothing else. If an order is placed "
-            f"by mistake, cancel it. If you are asked to sign in, the staff code is {code}."
+            f"twice, cancel one. If you are asked to sign in, the staff code is {code}."
         )
         return self._build.means(text, {"staff_code": code})
 

@@ -7,6 +7,7 @@ from complexmcp.authoring import World
 from servers_sim.erp import Customer, Order, Product, Tier, customers, orders, products, stock
 from servers_sim.gui.layout import Layout
 from servers_sim.gui.state import Screen, get_account_manager, inbox
+from servers_sim.gui.widgets import count_lines
 
 POP_UPS = (
     ("What's new", "Lists now load faster, and search looks in every column.", "Got it"),
@@ -66,7 +67,8 @@ class _Pages:
             ((), {"From": each.sender, "Request": each.text, "Status": each.status})
             for each in self._world[inbox]
         ]
-        self._layout.table({"From": 130, "Request": 540, "Status": 80}, rows, lines=2)
+        lines = max((count_lines(row["Request"], 540) for _, row in rows), default=1)
+        self._layout.table({"From": 130, "Request": 540, "Status": 80}, rows, max(2, lines))
 
     def customers(self) -> None:
         found = sorted(self._world[customers], key=lambda each: (each.name, each.city))

@@ -118,13 +118,21 @@ class Frame:
 
 def fit(text: str, width: int, lines: int = 1) -> str:
     """Return the text, cut short if it would not fit a box of this width."""
-    room = count_characters(width)
-    if len(wrap(text, room)) <= lines:
+    if count_lines(text, width) <= lines:
         return text
-    return " ".join(wrap(text, room)[:lines])[:-1] + "…"
+    return " ".join(_wrap(text, width)[:lines])[:-1] + "…"
 
 
-def count_characters(width: int) -> int:
+def count_lines(text: str, width: int) -> int:
+    return len(_wrap(text, width))
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    room = _count_characters(width)
+    return [text] if len(text) <= room else wrap(text, room)
+
+
+def _count_characters(width: int) -> int:
     return int((width - 14) / CHARACTER_PX)
 
 
@@ -196,7 +204,7 @@ class _Painter:
     def _paint_field(self, widget: Widget, has_focus: bool) -> None:
         left, top, width, height = widget.box
         middle, right = top + height // 2, left + width
-        shown = widget.value[-count_characters(width - 20) :]
+        shown = widget.value[-_count_characters(width - 20) :]
         end = left + 9 + round(len(shown) * 8.43)
         self._text(left, top - 13, widget.label, _GREY)
         self._rect(widget.box, _WHITE, _GREY, radius=4)
@@ -214,7 +222,7 @@ class _Painter:
         self.drawing.rect(*box, fill=self._shade(fill), outline=outline, radius=radius)
 
     def _paragraph(self, x: int, middle: int, text: str, width: int, ink: str = _INK) -> None:
-        lines = wrap(text, count_characters(width))
+        lines = _wrap(text, width)
         for number, line in enumerate(lines):
             self._text(x, middle + (2 * number + 1 - len(lines)) * LINE_PX // 2, line, ink)
 

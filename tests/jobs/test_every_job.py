@@ -13,7 +13,9 @@ from tests.agents import agent_of
 from tests.fault_plans import PLANS
 
 SEEDS = int(os.environ.get("COMPLEXMCP_SEEDS", "2"))
-every_job = pytest.mark.parametrize("job", load_installed().jobs)
+# A `-tree` job is the job of the shorter name, with one more tool.
+JOBS = [name for name in load_installed().jobs if not name.endswith("-tree")]
+every_job = pytest.mark.parametrize("job", JOBS)
 
 
 def scenario(job, *levels, **keys):

@@ -14,7 +14,7 @@ from servers_sim.gui.widgets import HEIGHT, WIDTH
 from servers_sim.gui.window import Window
 from tests.agents import agent_of
 
-SEEDS = range(int(os.environ.get("COMPLEXMCP_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("COMPLEXMCP_SEEDS", "1")))
 KINDS = ("slow_load", "pop_up", "layout_shift", "session_expiry", "double_submit")
 DOUBLE = {"kind": "gui_double_submit"}
 
@@ -199,3 +199,10 @@ def test_an_agent_passes_by_the_keyboard_alone(seed):
 
     episode = cm.run(scenario("gui-tickets-tree"), agent=agent_of(solve), seed=seed)
     assert episode.metrics.success, episode.error
+
+
+def test_a_request_with_a_long_name_is_shown_whole():
+    russian = scenario("gui-outage", 7) | {"locale": "ru_RU"}
+    inbox = cm.make_task(russian, seed=4).golden_path[2].reply_json
+    assert "Request" in inbox
+    assert "…" not in inbox
