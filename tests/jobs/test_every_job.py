@@ -1,6 +1,7 @@
 """What must hold of every bundled job. COMPLEXMCP_SEEDS=50 makes it thorough."""
 
 import json
+import math
 import os
 import pickle
 
@@ -18,7 +19,14 @@ JOBS = [name for name in load_installed().jobs if not name.endswith("-tree")]
 every_job = pytest.mark.parametrize("job", JOBS)
 
 
+def lower(job, level):
+    """A job with fixed slack takes many small steps, so a quick run tries it at lower levels."""
+    is_quick = load_installed().jobs[job].slack and "COMPLEXMCP_SEEDS" not in os.environ
+    return math.ceil(level / 3) if is_quick else level
+
+
 def scenario(job, *levels, **keys):
+    levels = sorted({lower(job, each) for each in levels})
     return {"tasks": [{"job": job, "level": each} for each in levels], "think_s": 15} | keys
 
 
@@ -76,4 +84,4 @@ def test_an_episode_can_be_pickled_stored_replayed_and_scored_again(job, tmp_pat
     assert stored.task == pickle.loads(pickle.dumps(cm.make_task(scenario(job, 4), seed=3)))
     assert cm.replay(stored).digest == stored.digest
     assert cm.regrade(tmp_path).df["case_accuracy"].tolist() == [1]
-    assert results.df["tier"].tolist() == ["level 4"]
+    assert results.df["tier"].tolist() == [f"level {lower(job, 4)}"]
