@@ -170,7 +170,8 @@ class RobotServer(SimServer):
         """Send a goal to put the carton into a slot of the bay or dock ahead. It returns at once.
 
         The goal succeeds once the arm has moved, but if the slot is taken, the carton stays in the
-        gripper. A carton is booked into stock in a bay, and out of stock on a dock.
+        gripper. A carton is booked into stock in a bay, and out of stock on a dock, as soon as the
+        goal is accepted.
         """
         point = self._require_slots()
         carton = find_carton(self.world, GRIPPER)
