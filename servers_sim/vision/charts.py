@@ -21,11 +21,14 @@ _GAUGES = ("Open sessions", "Pending jobs", "Retries per hour", "Locked rows")
 class Chart(Record):
     chart_id: str
     kind: ChartKind
+    troubled: str
+    """The service that is over the limit or red, if it shows services. No two charts share one."""
 
 
 @table("CHRT", size=2 * len(_KINDS))
 def charts(row: Row) -> Chart:
-    return Chart(chart_id=row.id, kind=_KINDS[row.index % len(_KINDS)])
+    troubled = row.other(services, row.distinct(range(services.size))).name
+    return Chart(chart_id=row.id, kind=_KINDS[row.index % len(_KINDS)], troubled=troubled)
 
 
 def draw_chart(chart: Chart, seeded: InitialState) -> Image:
@@ -35,7 +38,8 @@ def draw_chart(chart: Chart, seeded: InitialState) -> Image:
         goods = share_of_products(seeded, SCANS_PER_BATCH)
         return _draw_bars(drawing, [product.name for product in goods], rng)
     names = [each.name for at in range(services.size) if (each := seeded[services].at(at))]
-    return (_draw_lines if chart.kind == "lines" else _draw_dashboard)(drawing, names, rng)
+    draw = _draw_lines if chart.kind == "lines" else _draw_dashboard
+    return draw(drawing, names, chart.troubled, rng)
 
 
 def _draw_bars(drawing: Drawing, names: list[str], rng: Rng) -> Image:
@@ -73,12 +77,13 @@ def _draw_sideways_bars(drawing: Drawing, levels: dict[str, int], step: int, col
         drawing.text(left - 12, middle, name, size=16, align="right")
 
 
-def _draw_lines(drawing: Drawing, names: list[str], rng: Rng) -> Image:
+def _draw_lines(drawing: Drawing, names: list[str], troubled: str, rng: Rng) -> Image:
     """Draw lines of which one crosses the limit. No two points meet, and none is on the limit."""
-    names, step = rng.sample(names, rng.between(3, 4)), rng.pick((10, 20, 50, 100))
+    others = rng.sample([name for name in names if name != troubled], rng.between(2, 3))
+    names, step = rng.sample([troubled, *others], len(others) + 1), rng.pick((10, 20, 50, 100))
     limit, first_hour, hours = rng.between(6, 7), rng.between(1, 13), 9
     readings = [rng.sample(range(1, limit), len(names)) for _ in range(hours)]
-    over, start, peak = rng.below(len(names)), rng.between(1, 6), rng.between(limit + 2, _LEVELS)
+    over, start, peak = names.index(troubled), rng.between(1, 6), rng.between(limit + 2, _LEVELS)
     for hour, level in enumerate(rng.sample((peak, rng.between(limit + 1, peak - 1)), 2), start):
         readings[hour][over] = level
     _draw_title(drawing, "Messages waiting, by hour")
@@ -98,13 +103,13 @@ def _draw_lines(drawing: Drawing, names: list[str], rng: Rng) -> Image:
             drawing.ellipse(x - 6, y - 6, 12, 12, fill=colour)
         drawing.rect(_LEFT + 180 * place, legend_y - 7, 28, 14, fill=colour)
         drawing.text(_LEFT + 180 * place + 36, legend_y, names[place], size=16)
-    return drawing.finish({"over_limit": names[over], "peak": peak * step})
+    return drawing.finish({"over_limit": troubled, "peak": peak * step})
 
 
-def _draw_dashboard(drawing: Drawing, names: list[str], rng: Rng) -> Image:
+def _draw_dashboard(drawing: Drawing, names: list[str], red: str, rng: Rng) -> Image:
     """Draw a tile for each service. Only its colour tells the one red tile from the others."""
     names, columns, radius = rng.sample(names, len(names)), rng.pick((2, 3, 4)), rng.pick((0, 12))
-    red, readings = rng.pick(names), rng.sample(range(12, 990), len(names))
+    readings = rng.sample(range(12, 990), len(names))
     width, height = 800 / columns, 440 / -(-len(names) // columns)
     _draw_title(drawing, "Service health")
     for place, (name, reading) in enumerate(zip(names, readings, strict=True)):
