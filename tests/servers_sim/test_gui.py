@@ -206,3 +206,10 @@ def test_a_request_with_a_long_name_is_shown_whole():
     inbox = cm.make_task(russian, seed=4).golden_path[2].reply_json
     assert "Request" in inbox
     assert "…" not in inbox
+
+
+def test_a_failure_shrinks_to_the_fault_that_caused_it():
+    agent = repeat_golden_path(cm.make_task(scenario("gui-outage")))
+    faults = {"kind": "slow", "rate": 0.3}, DOUBLE
+    episode = cm.run(scenario("gui-outage", 1, *faults), agent=agent)
+    assert [it.kind for it in cm.shrink(episode, agent=agent).faults] == ["gui_double_submit"]
