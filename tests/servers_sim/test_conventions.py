@@ -103,7 +103,9 @@ def test_golden_replies_fit_their_schemas_and_each_write_shows_in_its_read_back(
             before = read_back and sandbox.attempt(read_back.name, **shared)
             reply = sandbox.call(step.tool, **step.arguments)
             assert reply == json.loads(step.reply_json)
-            jsonschema.Draft202012Validator(TOOLS[step.tool].output_schema).validate(reply)
+            # The true reply has an image's facts where the agent's has a placeholder.
+            shown = reply | {"image": "[image 1]"} if "image" in reply else reply
+            jsonschema.Draft202012Validator(TOOLS[step.tool].output_schema).validate(shown)
             if read_back:
                 after = sandbox.attempt(read_back.name, **shared)
                 assert after != before, (seed, step)
