@@ -68,8 +68,8 @@ class ImageFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
-    """An action is a call, with its number in the episode."""
+class NumberedCall:
+    """This is a call with its place in the episode, counted from 1."""
 
     number: int
     call: Call
@@ -110,10 +110,10 @@ class Frame:
     """A frame's image is drawn or decoded only if the frame is shown."""
 
     number: int
-    origin: Action
+    origin: NumberedCall
     """The call whose reply held the image."""
     source: Image | str
-    actions: list[Action] = field(default_factory=list)
+    actions: list[NumberedCall] = field(default_factory=list)
 
     @cached_property
     def file(self) -> ImageFile | None:
@@ -122,7 +122,7 @@ class Frame:
 
 def list_frames(calls: Sequence[Call]) -> list[Frame]:
     """Return an episode's frames, in the order in which the agent got them."""
-    actions = [Action(number, call) for number, call in enumerate(calls, 1)]
+    actions = [NumberedCall(number, call) for number, call in enumerate(calls, 1)]
     by_reply = sorted(actions, key=lambda it: it.call.landed)
     found = [(each, source) for each in by_reply for source in _list_sources(each.call)]
     frames = [Frame(number, *each) for number, each in enumerate(found, 1)]
