@@ -17,7 +17,7 @@ from hashlib import blake2b
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from complexmcp.core.content import list_blocks
+from complexmcp.core.content import list_media
 from complexmcp.core.images import Image
 from complexmcp.core.trace import Call
 from complexmcp.core.values import Json
@@ -149,14 +149,12 @@ def list_image_files(call: Call) -> list[ImageFile]:
 
 
 def _list_sources(call: Call) -> Sequence[Image | str]:
-    """Return a reply's drawn images, or the base64 text of a real server's."""
+    """Return a reply's images: the base64 text of a real tool's, and then the drawn ones."""
     if not call.delivered:
         return ()
     was_replaced = call.fault_hit and (call.is_error or call.recovery)
-    if call.images or was_replaced or '"image"' not in (call.real_json or ""):
-        return call.images
-    blocks = list_blocks(json.loads(call.real_json or "{}"))
-    return [str(each.get("data")) for each in blocks if each.get("type") == "image"]
+    blocks = [] if was_replaced else list_media(call.real_json)
+    return [*(str(it.get("data")) for it in blocks if it.get("type") == "image"), *call.images]
 
 
 def _open(source: Image | str) -> ImageFile | None:

@@ -78,6 +78,11 @@ def test_a_mounted_image_is_known_by_its_bytes_and_not_by_its_label():
     assert (file.media_type, file.width, file.data) == ("image/jpeg", 8, jpeg.getvalue())
 
 
+def test_a_function_that_returns_a_file_and_a_drawing_gives_a_frame_for_each():
+    frames = list_frames([mounted(encode(RED)[0], images=(WHITE,))])
+    assert [it.file.decode().getpixel((0, 0)) for it in frames] == [(255, 0, 0), (255, 255, 255)]
+
+
 @pytest.mark.parametrize("data", [b"<svg onload='x()'/>", encode(RED)[0][:60], b""])
 def test_a_mounted_image_that_is_no_sound_raster_is_named_and_not_embedded(data):
     page = show([mounted(data)])
