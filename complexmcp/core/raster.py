@@ -1,8 +1,6 @@
 """This module turns an image's shapes into a file, with Pillow and the DejaVu fonts."""
 
 import math
-import struct
-import zlib
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from io import BytesIO
@@ -39,9 +37,10 @@ def encode(image: Image) -> tuple[bytes, str]:
             _draw(pen, shape)
     if image.skew_deg and not is_slight:
         pixels = pixels.rotate(image.skew_deg, Resampling.BILINEAR, fillcolor=image.background)
-    if not image.noise:
-        return _write_png(pixels), "image/png"
     file = BytesIO()
+    if not image.noise:
+        pixels.save(file, "PNG", compress_level=1)
+        return file.getvalue(), "image/png"
     _scan(pixels, image.noise, Random(image.noise_seed)).save(file, "JPEG", quality=80)
     return file.getvalue(), "image/jpeg"
 
@@ -182,17 +181,3 @@ def _make_grain(size: tuple[int, int], depth: int) -> PIL.Image.Image:
         for y in range(0, size[1], _GRAIN_SIDE):
             grain.paste(tile, (x, y))
     return grain
-
-
-def _write_png(pixels: PIL.Image.Image) -> bytes:
-    """Return a PNG file with unfiltered rows. Pillow tries every filter, which doubles the time."""
-    rows = pixels.tobytes("raw", "RGB", 3 * pixels.width + 1)  # This ends each row with a zero.
-    deflate = zlib.compressobj(1)
-    packed = deflate.compress(b"\0") + deflate.compress(memoryview(rows)[:-1]) + deflate.flush()
-    chunks = (
-        b"IHDR" + struct.pack(">2I5B", *pixels.size, 8, 2, 0, 0, 0),
-        b"IDAT" + packed,
-        b"IEND",
-    )
-    framed = ((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
