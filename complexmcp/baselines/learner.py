@@ -28,7 +28,7 @@ TRUSTED_EPISODES = 4
 """For how long each piece of evidence keeps a lesson from being put to the test again."""
 
 
-class Sent(NamedTuple):
+class TakenCall(NamedTuple):
     """This is a call of this episode that a server took."""
 
     tool: str
@@ -48,7 +48,7 @@ class Learner(Backoff):
     async def solve_task(self, task_description: str) -> TaskSolution:
         self.memory["episode"] = self.memory.get("episode", -1) + 1
         self.lessons: dict[str, Lesson] = self.memory.setdefault("lessons", {})
-        self.history: list[Sent] = []
+        self.history: list[TakenCall] = []
         self.listen(task_description)
         return await super().solve_task(task_description)
 
@@ -84,7 +84,7 @@ class Learner(Backoff):
         sent_s = self.tools.now
         result = await self.tools.call(tool, arguments)
         if read_status(result) not in (429, 503):
-            self.history.append(Sent(tool, sent_s, self.tools.now))
+            self.history.append(TakenCall(tool, sent_s, self.tools.now))
         if result.is_error:
             return result, await self.learn(replace(step, tool=tool, arguments=arguments), result)
         for title in warnings:
