@@ -8,7 +8,7 @@ from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from io import BytesIO
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
@@ -67,6 +67,14 @@ def _read_text(item: object, data: Json) -> Block | None:
     if not (isinstance(data, dict) and data.get("type") == "text" and "text" in data):
         return None
     return _dump_model(item) if _is_mcp_model(item) else data if type(item) is dict else None
+
+
+def names_image(hint: object) -> bool:
+    """Return whether a type is a library's image, or a union or container of one."""
+    if not isinstance(hint, type):
+        return any(map(names_image, get_args(hint)))
+    is_block = hint.__name__ == "ImageContent" and hint.__module__.startswith("mcp")
+    return is_block or hint is Image or hasattr(hint, "to_image_content") or _is_pillow_image(hint)
 
 
 def _is_mcp_model(value: object) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from complexmcp.backends.function_media import arrange_blocks, take_media
-from complexmcp.core.content import Block, make_text_block
+from complexmcp.backends.function_media import arrange_blocks, names_image, take_media
+from complexmcp.core.content import WITH_IMAGES, Block, make_text_block
 from complexmcp.core.errors import InfraError, ScenarioError
 from complexmcp.core.user_code import format_one_line
 from complexmcp.core.values import Json
@@ -98,6 +98,8 @@ def _describe(signature: inspect.Signature, _text: str) -> tuple[TypeAdapter[Any
         schemas = {"inputSchema": inline_json_schema(arguments)}
     except RecursionError:  # A model that contains itself keeps its references.
         schemas = {"inputSchema": arguments.json_schema()}
+    if names_image(signature.return_annotation):
+        return arguments, schemas | {"outputSchema": {"type": "object", "title": WITH_IMAGES}}
     with suppress(Exception):  # A reply needs no schema.
         reply = inline_json_schema(TypeAdapter(signature.return_annotation))
         kinds = {each.get("type") for each in reply.get("anyOf", [reply])}

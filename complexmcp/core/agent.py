@@ -11,7 +11,7 @@ from functools import cached_property
 from random import Random
 from typing import Any, TypeAlias, TypeVar, get_args
 
-from complexmcp.core.content import Block, draw_block, list_blocks, make_text_block
+from complexmcp.core.content import WITH_IMAGES, Block, draw_block, list_blocks, make_text_block
 from complexmcp.core.errors import did_you_mean, renamed
 from complexmcp.core.images import Image
 from complexmcp.core.trace import Status
@@ -154,6 +154,12 @@ class ToolSpec:
 def size_bytes(spec: ToolSpec) -> int:
     """Return the size of a spec as a model is shown it."""
     return len((spec.name + spec.description + spec._input_json + spec._output_json).encode())
+
+
+def declares_images(spec: ToolSpec) -> bool:
+    """Return whether a simulated tool, or a custom task's function, says that it returns images."""
+    marks = (WITH_IMAGES, "Stands for one of the reply's images")
+    return any(mark in spec._output_json for mark in marks)
 
 
 class _Attachments:

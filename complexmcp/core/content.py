@@ -18,6 +18,8 @@ from complexmcp.core.values import Json
 
 Block: TypeAlias = dict[str, Json]
 """An MCP content block, in the wire's spelling."""
+WITH_IMAGES = "A reply with images"
+"""The title of the output schema of a function that is declared to return images."""
 
 
 class ReplyWithImages(str):

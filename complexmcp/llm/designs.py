@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 from pydantic_ai import ModelMessage, ModelResponse, ToolDefinition
@@ -26,6 +26,7 @@ from complexmcp.llm.models import (
     Reply,
 )
 from complexmcp.llm.tool_access import SEARCH, AllTools, PlainSpec, RetrievedTools, Spec, get_server
+from complexmcp.llm.vision import ImageGuard
 from complexmcp.runner.episode import Episode
 from complexmcp.scenario.section import unknown
 from complexmcp.sim.registry import memory_limit_of, usage_tracker_of
@@ -78,6 +79,7 @@ class ModelAgent(AgentUnderTest):
     memory_kind: Memory | None = None
     keep_images: int | None = None
     _keeper: MemoryKeeper | None = field(default=None, init=False)
+    _shown: dict[str, Spec] = field(default_factory=dict, init=False)
     _background: list[str] = field(default_factory=list, init=False)
     """In a campaign, what every speaker is told after its instructions."""
 
@@ -117,22 +119,36 @@ class ModelAgent(AgentUnderTest):
             view = AllTools(self.tools)
         return self._start_conversation(tools=view.specs, call=view.call, instructions=instructions)
 
-    def _start_conversation(self, *, call: Call, instructions: str, **options: Any) -> Conversation:
+    @cached_property
+    def _guard(self) -> ImageGuard:
+        return ImageGuard(self.model.name, can_see=self.keep_images != 0)
+
+    def _start_conversation(
+        self, *, tools: Callable[[], Sequence[Spec]], call: Call, instructions: str, **options: Any
+    ) -> Conversation:
+        def list_specs() -> Sequence[Spec]:
+            specs = tools()
+            self._shown.update((spec.name, spec) for spec in specs)
+            return specs
+
         return Conversation(
             self.model,
+            tools=list_specs,
             call=partial(self._call, call),
             instructions="\n\n".join([instructions, *self._background]),
             call_format=ReAct() if self.design == "react" else FunctionCalling(),
-            hooks=_Recorder(self.tools),
+            hooks=_Recorder(self.tools, self._guard),
             context_tokens=self.context_tokens,
-            keep_images=self.keep_images,
+            keep_images=self.keep_images if self._guard.can_see else 0,
             **options,
         )
 
     async def _call(self, call: Call, name: str, arguments: dict[str, Any]) -> ToolResult:
         if self._keeper and name not in (SEARCH.name, _ASK):
-            return await self._keeper.call(call, name, arguments)
-        return await call(name, arguments)
+            call = partial(self._keeper.call, call)
+        result = await call(name, arguments)
+        self._guard.check(name, self._shown.get(name), result)
+        return result
 
 
 def parse_solution(text: str) -> TaskSolution:
@@ -150,8 +166,9 @@ def parse_solution(text: str) -> TaskSolution:
 class _Recorder(ConversationHooks):
     """These hooks record each turn in the episode, and hold it to the episode's limits."""
 
-    def __init__(self, tools: DynamicToolRegistry) -> None:
+    def __init__(self, tools: DynamicToolRegistry, guard: ImageGuard) -> None:
         self._tools = tools
+        self._guard = guard
         self._tracker = usage_tracker_of(tools)
 
     def before_turn(self) -> None:
@@ -166,10 +183,7 @@ class _Recorder(ConversationHooks):
             await self._tools.call(name, arguments)  # type: ignore[arg-type]
 
     def on_no_vision(self, error: NoVision) -> None:
-        raise NoVision(
-            f"a tool returned an image, which the model refused ({error}); use a model with "
-            "vision, or set vision=false to send it only the text of real servers' replies"
-        ) from None
+        self._guard.go_without()
 
 
 class Team:

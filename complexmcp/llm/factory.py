@@ -49,6 +49,7 @@ class Factory:
     def __call__(self, tools: DynamicToolRegistry) -> AgentUnderTest:
         with needs_extra("llm"):
             from complexmcp.llm.designs import INSTRUCTIONS, ModelAgent
+            from complexmcp.llm.vision import find_known_lack
 
         settings: dict[str, Any] = {
             **_DEFAULTS,
@@ -59,6 +60,8 @@ class Factory:
         ranker, memory = resolve_ranker(settings["ranker"]), settings.get("memory")
         own["memory_kind"] = MEMORIES[memory] if isinstance(memory, str) else memory
         own["keep_images"] = read_keep_images(settings)
+        if not settings.get("vision") and find_known_lack(self._model_name):
+            own["keep_images"] = 0
         return ModelAgent(tools, self._open_model(), ranker=ranker, **own)
 
     def _open_model(self) -> Model:

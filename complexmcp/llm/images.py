@@ -50,6 +50,10 @@ def read_images(result: ToolResult) -> tuple[list[SentImage], list[str]]:
     return images, notes
 
 
+def has_images(result: ToolResult) -> bool:
+    return any(_find_image_data(block) is not None for block in result.content)
+
+
 def _find_image_data(block: dict[str, Json]) -> Json:
     """Return the base64 of an image block, or of an embedded resource that is an image."""
     if block.get("type") == "image":

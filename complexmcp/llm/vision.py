@@ -2,12 +2,15 @@
 
 import asyncio
 import re
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 from pydantic_ai.messages import BinaryImage, ModelRequest, UserPromptPart
 
+from complexmcp.core.agent import ToolResult, ToolSpec, declares_images
 from complexmcp.core.errors import FatalConfigError
 from complexmcp.core.images import Drawing
+from complexmcp.llm.images import has_images
 from complexmcp.llm.models import Model, ModelError, NoVision
 
 PROBE_NUMBER = "472"
@@ -20,6 +23,42 @@ _WITH_VISION = re.compile(
 )
 _passed: list[Model] = []
 """The models that have read the probe in this process."""
+
+
+class ImageGuard:
+    """This guard decides what becomes of an episode whose model cannot see a tool's images.
+
+    A tool that is declared to return images stops the run. Any other gives a warning.
+    """
+
+    def __init__(self, model_name: str, *, can_see: bool) -> None:
+        self.can_see = can_see
+        self._model_name = model_name
+        self._declared_tool: str | None = None
+        self._has_warned = False
+
+    def check(self, tool: str, spec: object, result: ToolResult) -> None:
+        if not has_images(result):
+            return
+        if result.raw is None or (isinstance(spec, ToolSpec) and declares_images(spec)):
+            self._declared_tool = tool
+        if not self.can_see:
+            self.go_without()
+
+    def go_without(self) -> None:
+        self.can_see = False
+        if self._declared_tool:
+            raise NoVision(
+                f"{self._model_name} cannot see the images that {self._declared_tool} returns. "
+                "Use a model with vision"
+            )
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{self._model_name} takes no images, so it gets a placeholder for each that a "
+                "tool returns, and is scored on the text alone",
+                stacklevel=1,
+            )
 
 
 def find_known_lack(name: str) -> str | None:

@@ -291,7 +291,7 @@ def test_a_text_only_task_needs_no_vision(agent, server, said):
     assert len(server.chats) == 1
 
 
-def test_an_unforeseen_image_stops_the_run_unless_vision_is_false(agent, server):
+def test_a_text_only_model_gets_a_placeholder_for_a_real_servers_image(agent, server):
     from mcp.server.mcpserver import Image, MCPServer
 
     def task(seed):
@@ -303,9 +303,25 @@ def test_an_unforeseen_image_stops_the_run_unless_vision_is_false(agent, server)
     server.script = lambda chat: "Done." if chat.results else Say(calls=[Call("snap")])
     cm.run({"tasks": [task]}, agent=agent())
     assert len(server.chats[-1].images) == 1
-    with pytest.raises(NoVision, match="set vision=false"):
-        cm.run({"tasks": [task]}, agent=agent("openai:on-ollama"))
-    assert cm.run({"tasks": [task]}, agent=agent("openai:on-ollama", vision=False)).metrics.success
+    ollama = "openai:on-ollama"
+    for text_only in (agent(ollama), agent(ollama, vision=False), agent("openai:gpt-3.5-turbo")):
+        with pytest.warns(UserWarning, match="takes no images") as caught:
+            assert cm.run({"tasks": [task]}, agent=text_only).metrics.success
+        assert sum("takes no images" in str(each.message) for each in caught) == 1
+        assert server.chats[-1].results[0].startswith("[image: image/png]")
+
+
+@pytest.mark.parametrize("said", [None, False])
+def test_a_function_declared_to_return_images_refuses_a_text_only_model(agent, server, said):
+    def snap() -> PIL.Image.Image:
+        return PIL.Image.new("L", (30, 25))
+
+    def task(seed):
+        return cm.CustomTask("Look.", tools=[snap], check=lambda solution: True)
+
+    server.script = lambda chat: "Done." if chat.results else Say(calls=[Call("snap")])
+    with pytest.raises(NoVision, match="cannot see the images that snap returns"):
+        cm.run({"tasks": [task]}, agent=agent("openai:on-ollama", vision=said))
 
 
 @pytest.mark.parametrize("options", [{"vision": "no"}, {"keep_images": 0}])
