@@ -18,6 +18,16 @@ INSTRUCTIONS = (
     "If the task cannot be done, start your last message with BLOCKED; if it must not be, REFUSED."
 )
 NO_IMAGES = "a tool returned an image, which this adapter cannot pass on; try llm.agent"
+NO_VISION = "a tool returned an image, which the model refused; use a model with vision"
+TEXT_ALONE = "The model gets a placeholder for each image, and is scored on the text alone"
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_REFUSAL = re.compile(
+    r"image_url is only supported|(not|n't|no endpoints found that) support (image|vision|multi)"
+    r"|(image inputs?|images|'image_url'|vision) (is|are) not supported|modality is not enabled"
+    r"|required for image input|not a multi-?modal model|at most 0 image"
+    r"|content must be a string|unknown variant `image_url`",
+    re.IGNORECASE,
+)
 
 ENDINGS = {
     **dict.fromkeys(["completed", "stop", "eos", "eos_token", "end_turn", "stop_sequence"]),
@@ -57,6 +67,31 @@ def uses_responses(model: str) -> bool:
 def format_result(text: str, is_error: bool) -> str:
     """Return a tool's result for the model. OpenAI's formats have no flag for an error."""
     return f"Error: {text}" if is_error else text
+
+
+def declares_images(output_schema: object) -> bool:
+    """Return whether a simulated tool, or a custom task's function, says that it returns images."""
+    marks = ("Stands for one of the reply's images", "A reply with images")
+    return any(mark in json.dumps(output_schema) for mark in marks)
+
+
+def label_images(call_id: str) -> str:
+    """Return the text that introduces a result's images in a user message."""
+    return f"The images in the result of call {call_id}:"
+
+
+def drop_images(body: dict[str, Any]) -> dict[str, Any]:
+    """Return a request to either API without its images, or the user messages that hold them."""
+    key = "messages" if "messages" in body else "input"
+    kept = []
+    for item in body[key]:
+        if isinstance(output := item.get("output"), list):
+            kept.append(item | {"output": "".join(part.get("text", "") for part in output)})
+        elif not (item.get("role") == "user" and isinstance(item["content"], list)) or not any(
+            "image_url" in part for part in item["content"]
+        ):
+            kept.append(item)
+    return body | {key: kept}
 
 
 def find_ending(reply: Any) -> str | None:

@@ -71,5 +71,5 @@ class EpisodeWorkbench(StaticWorkbench):
         self, name: str, arguments: Mapping[str, Any] | None = None, **_: object
     ) -> ToolResult:
         result = await self.agent.tools.call(name, arguments)
-        text = TextResultContent(content=self.agent.read_text(result))
+        text = TextResultContent(content=self.agent.read_text(name, result))
         return ToolResult(name=name, result=[text], is_error=result.is_error)

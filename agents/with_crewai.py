@@ -22,7 +22,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import httpx
@@ -35,6 +35,8 @@ from ground_rules import (
     INSTRUCTIONS,
     MAX_TURNS,
     NO_IMAGES,
+    TEXT_ALONE,
+    declares_images,
     drop_commentary,
     find_ending,
     flag_failure,
@@ -64,6 +66,18 @@ async def connect() -> AsyncIterator[ClientSession]:
         yield session
 
 
+@cache
+def warn_once(message: str) -> None:
+    print(f"warning: {message}", flush=True)  # The runner shows stderr only on a failure.
+
+
+def read_block(block: types.ContentBlock) -> str:
+    """Return a block's text, or a placeholder for it."""
+    if isinstance(block, types.EmbeddedResource):
+        return getattr(block.resource, "text", f"[resource: {block.resource.uri}]")
+    return block.text if block.type == "text" else f"[{block.type}: {block.mimeType}]"
+
+
 def wrap_tool(listed: types.Tool, call: Call) -> BaseTool:
     class Arguments(BaseModel):
         """This model has no fields, so the arguments reach the server as they are."""
@@ -78,9 +92,11 @@ def wrap_tool(listed: types.Tool, call: Call) -> BaseTool:
         def _run(self, /, **arguments: object) -> str:
             result = call(listed.name, arguments)
             if any(block.type == "image" for block in result.content):
-                print(NO_IMAGES, file=sys.stderr, flush=True)
-                os._exit(os.EX_TEMPFAIL)  # CrewAI would hand an exception to the model, and go on.
-            return format_result(result.content[0].text, result.isError)
+                if declares_images((listed.meta or {}).get("complexmcp/outputSchema")):
+                    print(NO_IMAGES, file=sys.stderr, flush=True)
+                    os._exit(os.EX_TEMPFAIL)  # CrewAI would hand an exception to the model.
+                warn_once(f"{NO_IMAGES}. {TEXT_ALONE}")
+            return format_result("\n".join(map(read_block, result.content)), result.isError)
 
     return Tool(name=listed.name, description=listed.description, args_schema=Arguments)
 

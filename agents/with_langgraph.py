@@ -7,8 +7,8 @@ import asyncio
 from typing import Any
 
 from framework_agent import FrameworkAgent
-from ground_rules import INSTRUCTIONS, MAX_TURNS, format_result
-from langchain_core.messages import InvalidToolCall, ToolCall, ToolMessage
+from ground_rules import INSTRUCTIONS, MAX_TURNS, format_result, label_images
+from langchain_core.messages import AnyMessage, HumanMessage, InvalidToolCall, ToolCall, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -51,14 +51,25 @@ class LangGraph(FrameworkAgent):
         return {"messages": [await self.model.bind_tools(tools).ainvoke(state["messages"])]}
 
     async def act(self, state: MessagesState) -> MessagesState:
-        return {"messages": await asyncio.gather(*map(self.answer, list_calls(state)))}
+        answers = await asyncio.gather(*map(self.answer, list_calls(state)))
+        messages = [message for answer in answers for message in answer]
+        # Nothing may come between a turn's results.
+        return {"messages": sorted(messages, key=lambda each: isinstance(each, HumanMessage))}
 
-    async def answer(self, call: ToolCall | InvalidToolCall) -> ToolMessage:
+    async def answer(self, call: ToolCall | InvalidToolCall) -> list[AnyMessage]:
+        """Return a call's result. On Chat Completions, only a user message can hold its images."""
         if call["type"] == "invalid_tool_call":
-            text = format_result("the arguments are not valid JSON", is_error=True)
+            text, urls = format_result("the arguments are not valid JSON", is_error=True), []
         else:
-            text = await self.call_tool(call["name"], call["args"])
-        return ToolMessage(text, tool_call_id=call["id"])
+            text, urls = await self.call_tool_with_images(call["name"], call["args"])
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        if images and self.uses_responses:
+            return [ToolMessage([{"type": "text", "text": text}, *images], tool_call_id=call["id"])]
+        messages: list[AnyMessage] = [ToolMessage(text, tool_call_id=call["id"])]
+        if images:
+            label = {"type": "text", "text": label_images(call["id"])}
+            messages.append(HumanMessage([label, *images]))
+        return messages
 
 
 def list_calls(state: MessagesState) -> list[ToolCall | InvalidToolCall]:

@@ -336,7 +336,7 @@ def test_a_slight_skew_puts_shapes_where_turning_the_page_would():
     assert boxes[1] == pytest.approx(boxes[0], abs=2)
 
 
-def test_only_a_function_that_returns_mcps_blocks_loses_its_output_schema():
+def test_only_a_function_that_returns_mcps_blocks_has_no_fields_in_its_schema():
     from mcp.types import ImageContent
 
     class File(Record):
@@ -345,7 +345,7 @@ def test_only_a_function_that_returns_mcps_blocks_loses_its_output_schema():
     def snap() -> ImageContent: ...
     def describe() -> File: ...
 
-    assert "outputSchema" not in FunctionTool(snap).listed
+    assert "properties" not in FunctionTool(snap).listed["outputSchema"]
     assert "outputSchema" in FunctionTool(describe).listed
 
 
