@@ -114,10 +114,10 @@ def _set_line(
     """
     text = text[: 4 * MAX_SIDE // size]  # No more could be in view.
     rise = 4 * math.ceil(abs(slope) * len(text) * size / 4)
-    height, margin = 2 * (size * 2 // 3 + 1 + rise), size // 4 + 1
+    height, margin = _level_height(size) + 2 * rise, size // 4 + 1
     line, at, lift = bytearray(height), margin * height, slope / height
     for character in text:
-        columns, left, advance = _draw_glyph(character, font, size, height)
+        columns, left, advance = _fit_glyph(character, font, size, height)
         if (start := at + left - int(at * lift)) >= (end := len(line)):
             line += columns.rjust(start - end + len(columns), b"\0")
         elif start >= 0:  # It overlaps the one before.
@@ -131,16 +131,29 @@ def _set_line(
 
 
 @lru_cache(maxsize=8192)
-def _draw_glyph(character: str, font: str, size: int, height: int) -> _Glyph:
-    face = _load_font(font, size)
+def _fit_glyph(character: str, font: str, size: int, height: int) -> _Glyph:
+    """Return a glyph in the middle of a line of this height."""
+    short_columns, left, advance = _draw_glyph(character, font, size)
+    columns = b"".join(each.center(height, b"\0") for each in short_columns)
+    blank = len(columns) - len(columns.lstrip(b"\0"))
+    return _Glyph(columns.strip(b"\0"), left * height + blank, advance * height)
+
+
+@lru_cache(maxsize=8192)
+def _draw_glyph(character: str, font: str, size: int) -> tuple[list[bytes], int, int]:
+    """Return a glyph's columns of pixels, where the first is, and how far the next glyph is."""
+    face, height = _load_font(font, size), _level_height(size)
     character = " " if character.isspace() else character
     cell = PIL.Image.new("L", (4 * size, height))
     ImageDraw.Draw(cell).text((size, height // 2), character, 255, face, "lm")
     left, _, right, _ = cell.getbbox() or (size, 0, size, 0)
-    columns = cell.transpose(Transpose.TRANSPOSE).tobytes()[left * height : right * height]
-    blank = len(columns) - len(columns.lstrip(b"\0"))
-    start = (left - size) * height + blank
-    return _Glyph(columns.strip(b"\0"), start, round(face.getlength(character)) * height)
+    pixels = cell.transpose(Transpose.TRANSPOSE).tobytes()
+    columns = [pixels[x * height : (x + 1) * height] for x in range(left, right)]
+    return columns, left - size, round(face.getlength(character))
+
+
+def _level_height(size: int) -> int:
+    return 2 * (size * 2 // 3 + 1)
 
 
 @cache
