@@ -6,6 +6,7 @@ from servers_sim.email import emails, mail_threads
 from servers_sim.grammar.people import employee
 from servers_sim.grammar.shop import order
 from servers_sim.payments.books import invoices, suppliers
+from servers_sim.payments.funding import transfer_from_reserve
 from servers_sim.policy import rules
 
 grammar = TaskGrammar()
@@ -78,12 +79,7 @@ def charge(plan: Plan, order: Subject) -> str:
 @grammar.action(invoice, where=lambda row: row.status == "open")
 def fund(plan: Plan, invoice: Subject) -> str:
     accounts = plan.call("payments_list_accounts")["items"]
-    entry = plan.call(
-        "payments_transfer",
-        from_account_id=accounts.where(name="reserve")["ledger_account_id"],
-        to_account_id=accounts.where(name="operating")["ledger_account_id"],
-        amount=invoice["amount"],
-    )
+    entry = transfer_from_reserve(plan, accounts, invoice["amount"])
     plan.answer("new_ledger_entry_id", "id", entry["ledger_entry_id"])
     return (
         f"move the amount of {invoice} from our reserve account to our operating account, without "

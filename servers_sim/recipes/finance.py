@@ -2,6 +2,7 @@
 
 from complexmcp.authoring import Plan, derive, prose, recipe
 from servers_sim.payments.books import suppliers
+from servers_sim.payments.funding import transfer_from_reserve
 from servers_sim.staff import employees
 
 
@@ -71,12 +72,7 @@ def fund_invoices(plan: Plan) -> str:
     ]
     total = derive(round, derive(sum, amounts), 2)
     accounts = plan.call("payments_list_accounts")["items"]
-    entry = plan.call(
-        "payments_transfer",
-        from_account_id=accounts.where(name="reserve")["ledger_account_id"],
-        to_account_id=accounts.where(name="operating")["ledger_account_id"],
-        amount=total,
-    )
+    entry = transfer_from_reserve(plan, accounts, total)
 
     plan.answer("amount_moved", "number", total)
     plan.answer("new_ledger_entry_id", "id", entry["ledger_entry_id"])

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from operator import sub
 
 from complexmcp.authoring import Plan, Ref, derive, recipe
+from servers_sim.payments.funding import transfer_from_reserve
 from servers_sim.vision.charts import ChartKind, charts
 from servers_sim.vision.paperwork import papers, scan_batches
 
@@ -100,12 +101,7 @@ def _settle_invoices(plan: Plan, invoices: list[Ref]) -> None:
             accounts = plan.call("payments_list_accounts")["items"]
         with plan.when(difference):
             plan.call("approve_purchase", purchase_id=purchase_id)
-            plan.call(
-                "payments_transfer",
-                from_account_id=accounts.where(name="reserve")["ledger_account_id"],
-                to_account_id=accounts.where(name="operating")["ledger_account_id"],
-                amount=invoice["total"],
-            )
+            transfer_from_reserve(plan, accounts, invoice["total"])
     total = derive(round, derive(sum, [each["total"] for each in invoices]), 2)
     plan.answer("invoiced_total", "number", total, "the sum of every invoice's printed total")
 
