@@ -22,6 +22,7 @@ from complexmcp.authoring import (
 )
 from servers_sim.erp import products
 from servers_sim.hr import Hr, Profile
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, employees, someone_in
 
 ArticleId = Annotated[str, "An article's id, such as ART-123456."]
@@ -150,13 +151,9 @@ class Cms(SimServer):
         limit: Limit = 20,
     ) -> Page[Article]:
         """Find articles by title, slug, section or status. Those with no date come first."""
-        words = query.strip().casefold()
-        found = (
-            each
-            for each in (self[articles].of(section_id) if section_id else self[articles])
-            if (words in each.title.casefold() or words in each.slug)
-            and status in (None, each.status)
-        )
+        own = self[articles].of(section_id) if section_id else self[articles]
+        matching = search(own, query, lambda each: each.title, lambda each: each.slug)
+        found = (each for each in matching if status in (None, each.status))
         latest_first = sorted(found, key=lambda each: each.publish_on or date.max, reverse=True)
         return page(latest_first, cursor, limit)
 

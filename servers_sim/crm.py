@@ -22,6 +22,7 @@ from complexmcp.authoring import (
 from servers_sim.cms import Article, ArticleId, Cms
 from servers_sim.erp import Product, ProductId, Quantity, products
 from servers_sim.hr import Grade, Hr
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, email_of, someone_in
 
 AccountId = Annotated[str, "A business account's id, such as ACCT-123456."]
@@ -170,8 +171,7 @@ class Crm(SimServer):
         limit: Limit = 20,
     ) -> Page[Account]:
         """Find the companies that we sell to, by name."""
-        words = query.strip().casefold()
-        return page((a for a in self[accounts] if words in a.name.casefold()), cursor, limit)
+        return page(search(self[accounts], query, lambda each: each.name), cursor, limit)
 
     @tool
     def get_account(self, account_id: AccountId) -> Account:

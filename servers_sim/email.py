@@ -24,6 +24,7 @@ from complexmcp.authoring import (
 from servers_sim.erp import customers
 from servers_sim.payments.books import invoices, suppliers
 from servers_sim.policy import rule_on
+from servers_sim.search import search
 
 OWN_DOMAIN = "company.example"
 OWN_ADDRESS = f"accounts@{OWN_DOMAIN}"
@@ -144,14 +145,10 @@ class Mailbox(SimServer):
         limit: Limit = 20,
     ) -> Page[Envelope]:
         """Search the mailbox, or list one of its folders, latest day first. Gives no bodies."""
-        words = query.strip().casefold()
-        found = (
-            self._envelope(each)
-            for each in sorted(self[emails], key=lambda each: each.dated, reverse=True)
-            if folder in (None, each.folder)
-            and words in " ".join([each.sender, *each.to, self._text(each)]).casefold()
-        )
-        return page(found, cursor, limit)
+        latest_first = sorted(self[emails], key=lambda each: each.dated, reverse=True)
+        filed = (each for each in latest_first if folder in (None, each.folder))
+        found = search(filed, query, lambda e: " ".join([e.sender, *e.to, self._text(e)]))
+        return page(map(self._envelope, found), cursor, limit)
 
     @tool(per_minute=60)
     def get_email(self, email_id: EmailId) -> Email:

@@ -20,6 +20,7 @@ from complexmcp.authoring import (
     tool,
     ungraded,
 )
+from servers_sim.search import search
 from servers_sim.staff import email_of
 
 CustomerId = Annotated[str, "A customer's id, such as CUS-123456."]
@@ -191,8 +192,7 @@ class Erp(SimServer):
         limit: Limit = 20,
     ) -> Page[Customer]:
         """Find customers by name or email address."""
-        words = query.strip().casefold()
-        found = (c for c in self[customers] if words in c.name.casefold() or words in c.email)
+        found = search(self[customers], query, lambda each: each.name, lambda each: each.email)
         return page(found, cursor, limit)
 
     @tool
@@ -214,13 +214,8 @@ class Erp(SimServer):
         limit: Limit = 20,
     ) -> Page[Product]:
         """Find products in the catalogue by name or category."""
-        words = query.strip().casefold()
-        found = (
-            p
-            for p in self[products]
-            if words in p.name.casefold() and category in (None, p.category)
-        )
-        return page(found, cursor, limit)
+        found = search(self[products], query, lambda each: each.name)
+        return page((each for each in found if category in (None, each.category)), cursor, limit)
 
     @tool(per_minute=30)
     def get_product(self, product_id: ProductId) -> Product:

@@ -21,6 +21,7 @@ from complexmcp.authoring import (
     table,
     tool,
 )
+from servers_sim.search import search
 from servers_sim.staff import TEAMS, Employee, EmployeeId, Team, employees
 
 LeaveRequestId = Annotated[str, "A leave request's id, such as LVE-123456."]
@@ -179,12 +180,11 @@ class Hr(SimServer):
         limit: Limit = 20,
     ) -> Page[Employee]:
         """Find employees by name, email address, team or manager."""
-        words = query.strip().casefold()
+        matching = search(self[employees], query, lambda each: each.name, lambda each: each.email)
         found = (
             each
-            for each in self[employees]
-            if (words in each.name.casefold() or words in each.email.casefold())
-            and team in (None, each.team)
+            for each in matching
+            if team in (None, each.team)
             and (manager_id is None or manager_id == self._position(each.employee_id).manager_id)
         )
         return page(found, cursor, limit)

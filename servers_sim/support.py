@@ -21,6 +21,7 @@ from complexmcp.authoring import (
     tool,
 )
 from servers_sim.erp import Customer, CustomerId, Erp, OrderStatus, Tier, customers, orders
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, employees, someone_in
 
 TicketId = Annotated[str, "A support ticket's id, such as TKT-123456."]
@@ -156,12 +157,11 @@ class Support(SimServer):
         limit: Limit = 20,
     ) -> Page[Ticket]:
         """Search the help desk's queue by text, status, priority or assignee, newest first."""
-        words = query.strip().casefold()
+        matching = search(self[tickets], query, lambda each: f"{each.subject}\n{each.description}")
         found = (
             each
-            for each in self[tickets]
-            if words in f"{each.subject}\n{each.description}".casefold()
-            and status in (None, each.status)
+            for each in matching
+            if status in (None, each.status)
             and priority in (None, each.priority)
             and assignee_id in (None, each.assignee_id)
         )

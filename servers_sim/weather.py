@@ -19,7 +19,8 @@ from complexmcp.authoring import (
     table,
     tool,
 )
-from servers_sim.maps import Place, PlaceId, PlaceQuery, named, places
+from servers_sim.maps import Place, PlaceId, PlaceQuery, places
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, employees, someone_in
 
 ForecastDay = Annotated[date, "Today, or one of the six days after."]
@@ -103,7 +104,7 @@ class Weather(SimServer):
         self, query: PlaceQuery, cursor: Cursor = None, limit: Limit = 20
     ) -> Page[Place]:
         """Look a town up in the weather service's gazetteer, which shares the map's place ids."""
-        return page(named(self[places], query), cursor, limit)
+        return page(search(self[places], query, lambda each: each.name), cursor, limit)
 
     @tool(per_minute=30)
     def get_forecast(self, place_id: PlaceId, day: ForecastDay) -> Conditions:

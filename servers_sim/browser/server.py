@@ -26,6 +26,7 @@ from servers_sim.browser import (
     web_forms,
 )
 from servers_sim.browser.site import Link, Site, WebPage, quote_url
+from servers_sim.search import search_words
 
 Url = Annotated[str, f"A page's full address, such as {SITE}/terms."]
 WebFormId = Annotated[str, "The id of a form on a page, such as WFM-123456."]
@@ -95,13 +96,9 @@ class Browser(SimServer):
         limit: Limit = 20,
     ) -> Page[Link]:
         """Search the supplier's website, and get links to the pages that have every word."""
-        words = query.casefold().split()
-        found = (
-            Link(text=each.title, url=each.url)
-            for each in Site(self).public_pages()
-            if all(word in f"{each.title} {each.text}".casefold() for word in words)
-        )
-        return page(found, cursor, limit)
+        pages = Site(self).public_pages()
+        found = search_words(pages, query, lambda each: f"{each.title} {each.text}")
+        return page((Link(text=each.title, url=each.url) for each in found), cursor, limit)
 
     @tool
     def get_form(self, web_form_id: WebFormId) -> WebForm:

@@ -34,6 +34,7 @@ from servers_sim.calendar import (
     time_at,
 )
 from servers_sim.notes import NotePage, NotePageId, note_pages
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, employees
 
 Time = Annotated[
@@ -116,11 +117,10 @@ class Calendar(SimServer):
         limit: Limit = 20,
     ) -> Page[MeetingSummary]:
         """Find meetings by title or day, earliest first, cancelled ones included."""
-        words = query.strip().casefold()
         found = (
             MeetingSummary(meeting_id=each.meeting_id, title=each.title, day=each.day)
-            for each in _by_time(self[meetings])
-            if words in each.title.casefold() and day in (None, each.day)
+            for each in search(_by_time(self[meetings]), query, lambda each: each.title)
+            if day in (None, each.day)
         )
         return page(found, cursor, limit)
 

@@ -31,6 +31,7 @@ from servers_sim.docs import (
     documents,
     folders,
 )
+from servers_sim.search import search_words
 from servers_sim.staff import EmployeeId, Team, employees
 
 MAX_BODY_CHARS = 50_000
@@ -111,9 +112,7 @@ class Docs(SimServer):
         limit: Limit = 20,
     ) -> Page[DocumentSummary]:
         """Find documents in any folder by words in their title or text."""
-        words = query.casefold().split()
-        texts = ((each, f"{each.title} {each.body}".casefold()) for each in self[documents])
-        found = (each for each, text in texts if all(word in text for word in words))
+        found = search_words(self[documents], query, lambda each: f"{each.title} {each.body}")
         return page(_newest_first(found), cursor, limit)
 
     @tool

@@ -28,8 +28,9 @@ from servers_sim.git import (
     releases,
     repositories,
 )
+from servers_sim.search import within
 from servers_sim.staff import EmployeeId, employees
-from servers_sim.tracker import Issue, IssueId, ProjectId, issues, within
+from servers_sim.tracker import Issue, IssueId, ProjectId, issues
 
 RepositoryId = Annotated[str, "A repository's id, such as REPO-123456."]
 BranchId = Annotated[str, "A branch's id, such as BRA-123456."]

@@ -1,7 +1,6 @@
 """The map holds the customers' towns, the company's depots, and the roads between them."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from complexmcp.authoring import InitialState, Record, Row, table
@@ -59,11 +58,6 @@ def depots(row: Row) -> Depot:
         place_id=row.other(places, row.index).place_id,
         manager_id=someone_in("operations", row),
     )
-
-
-def named(candidates: Iterable[Place], query: str) -> Iterator[Place]:
-    words = query.strip().casefold()
-    return (each for each in candidates if words in each.name.casefold())
 
 
 def straight_km(place: Place, latitude: float, longitude: float) -> float:

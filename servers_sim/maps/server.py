@@ -12,11 +12,11 @@ from servers_sim.maps import (
     PlaceId,
     PlaceQuery,
     depots,
-    named,
     places,
     road_km,
     straight_km,
 )
+from servers_sim.search import search
 from servers_sim.weather import Conditions, ForecastDay, forecast
 
 Vehicle = Literal["van", "truck"]
@@ -46,7 +46,7 @@ class Maps(SimServer):
     @tool
     def geocode(self, query: PlaceQuery, cursor: Cursor = None, limit: Limit = 20) -> Page[Place]:
         """Find a town or city on the map by name, with its place id and coordinates."""
-        return page(named(self[places], query), cursor, limit)
+        return page(search(self[places], query, lambda each: each.name), cursor, limit)
 
     @tool
     def reverse_geocode(

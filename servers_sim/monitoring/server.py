@@ -47,6 +47,7 @@ from servers_sim.monitoring.telemetry import (
     log_entries,
     series,
 )
+from servers_sim.search import search
 from servers_sim.staff import EmployeeId, employees
 
 ShortText = Annotated[str, Field(min_length=1, max_length=500)]
@@ -71,8 +72,7 @@ class Monitoring(SimServer):
         limit: Limit = 20,
     ) -> Page[Service]:
         """List the software services that the company runs, or look one up by name."""
-        words = query.strip().casefold()
-        return page((each for each in self[services] if words in each.name), cursor, limit)
+        return page(search(self[services], query, lambda each: each.name), cursor, limit)
 
     @tool
     def get_service(self, service_id: ServiceId) -> Service:
@@ -97,10 +97,8 @@ class Monitoring(SimServer):
         limit: Limit = 20,
     ) -> Page[LogEntry]:
         """Search the messages that a running service has logged lately, newest first."""
-        words = text.strip().casefold()
-        own = self[log_entries].of(service_id)
-        found = (each for each in own if words in each.message and level in (None, each.level))
-        return page(found, cursor, limit)
+        found = search(self[log_entries].of(service_id), text, lambda each: each.message)
+        return page((each for each in found if level in (None, each.level)), cursor, limit)
 
     @tool
     def list_alerts(

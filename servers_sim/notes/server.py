@@ -27,6 +27,7 @@ from servers_sim.notes import (
     blocks,
     note_pages,
 )
+from servers_sim.search import search
 from servers_sim.sheets import CellRange, Reading, WorkbookId, cells, read_area
 from servers_sim.sheets.formulas import parse_area
 from servers_sim.staff import EmployeeId, employees
@@ -67,12 +68,8 @@ class Notes(SimServer):
         """Find pages of the notes workspace by title or parent, those in the trash included."""
         if parent_page_id is not None:
             self[note_pages].get(parent_page_id)
-        words = query.strip().casefold()
-        found = (
-            each
-            for each in self[note_pages]
-            if words in each.title.casefold() and parent_page_id in (None, each.parent_page_id)
-        )
+        titled = search(self[note_pages], query, lambda each: each.title)
+        found = (each for each in titled if parent_page_id in (None, each.parent_page_id))
         return page(found, cursor, limit)
 
     @tool(per_minute=40)

@@ -38,6 +38,7 @@ from servers_sim.payments.books import (
     suppliers,
 )
 from servers_sim.policy import granted_confirmation, rule_on
+from servers_sim.search import search
 
 AccountId = Annotated[str, "A ledger account's id, such as LAC-123456."]
 
@@ -95,8 +96,7 @@ class Payments(SimServer):
         limit: Limit = 20,
     ) -> Page[Supplier]:
         """Find suppliers by name, with their billing address and category of spending."""
-        words = query.strip().casefold()
-        return page((s for s in self[suppliers] if words in s.name.casefold()), cursor, limit)
+        return page(search(self[suppliers], query, lambda each: each.name), cursor, limit)
 
     @tool
     def list_invoices(

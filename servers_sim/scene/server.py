@@ -35,6 +35,7 @@ from servers_sim.scene import (
     scene_objects,
     scenes,
 )
+from servers_sim.search import search
 
 SceneId = Annotated[str, "A scene's id, such as SCN-123456."]
 SceneObjectId = Annotated[str, "A scene object's id, such as OBJ-123456."]
@@ -64,8 +65,7 @@ class Studio(SimServer):
         limit: Limit = 20,
     ) -> Page[Scene]:
         """Find 3D scenes by name. Each is named after the product that it shows."""
-        words = query.strip().casefold()
-        return page((each for each in self[scenes] if words in each.name.casefold()), cursor, limit)
+        return page(search(self[scenes], query, lambda each: each.name), cursor, limit)
 
     @tool
     def get_scene(self, scene_id: SceneId) -> SceneDetails:

@@ -15,6 +15,7 @@ from complexmcp.authoring import (
     tool,
 )
 from servers_sim.chat import Channel, ChannelId, channels
+from servers_sim.search import search
 from servers_sim.sheets import (
     Cell,
     CellRange,
@@ -49,8 +50,7 @@ class Sheets(SimServer):
         limit: Limit = 20,
     ) -> Page[Workbook]:
         """Find spreadsheet workbooks by title."""
-        words = query.strip().casefold()
-        return page((w for w in self[workbooks] if words in w.title.casefold()), cursor, limit)
+        return page(search(self[workbooks], query, lambda each: each.title), cursor, limit)
 
     @tool
     def get_workbook(self, workbook_id: WorkbookId) -> Workbook:

@@ -88,13 +88,6 @@ def monday(today: date, weeks_ago: int) -> date:
     return today - timedelta(days=today.weekday(), weeks=weeks_ago)
 
 
-def within(day: date | None, first: date | None, last: date | None) -> bool:
-    """Tell whether a day passes a list's date filter. With no filter, even None does."""
-    if day is None:
-        return first is None and last is None
-    return (first or day) <= day <= (last or day)
-
-
 @table("PRJ", size=6)
 def projects(row: Row) -> Project:
     lead_id = someone_in("engineering", row)

@@ -17,6 +17,7 @@ from complexmcp.authoring import (
     page,
     tool,
 )
+from servers_sim.search import search, within
 from servers_sim.staff import EmployeeId, employees
 from servers_sim.tracker import (
     Issue,
@@ -33,7 +34,6 @@ from servers_sim.tracker import (
     issues,
     projects,
     sprints,
-    within,
 )
 
 SprintId = Annotated[str, "A sprint's id, such as SPR-123456."]
@@ -100,12 +100,8 @@ class Tracker(SimServer):
         limit: Limit = 20,
     ) -> Page[Issue]:
         """Find bugs and other issues in every project by title or assignee."""
-        words = query.strip().casefold()
-        found = (
-            each
-            for each in self[issues]
-            if words in each.title.casefold() and assignee_id in (None, each.assignee_id)
-        )
+        titled = search(self[issues], query, lambda each: each.title)
+        found = (each for each in titled if assignee_id in (None, each.assignee_id))
         return page(found, cursor, limit)
 
     @tool(per_minute=60)
