@@ -12,7 +12,11 @@ and `messages="A > X"` adds message flows.
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
+
+MIWG = Path(__file__).parents[3] / "shared/data/bpmn_miwg"
+"""The interchange group's diagrams. A test that needs them skips where they are absent."""
 
 _TAGS = {
     "start": "startEvent",

@@ -1,7 +1,6 @@
 """After every step of a random legal order, SpiffWorkflow has the same activities due as we do."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ from complexmcp.processes.generator import generate_diagram
 from complexmcp.processes.writer import write_xml
 from tests.processes.sketches import (
     LOOP,
+    MIWG,
     boundary,
     call,
     event,
@@ -21,7 +21,6 @@ from tests.processes.sketches import (
 )
 from tests.processes.spiff import Comparison, JoinedEarly
 
-MIWG = Path("/work/shared/data/bpmn_miwg/Reference")
 _TWO = "start2 > and1 > B > and2 > end2; and1 > C > and2"
 _AROUND = "start > A > S > Z > end"
 
@@ -164,4 +163,4 @@ def test_spiff_agrees_on_generated_diagrams():
 @pytest.mark.skipif(not MIWG.is_dir(), reason="the MIWG reference diagrams are not here")
 @pytest.mark.parametrize("name", ["A.3.0", "A.4.0", "B.1.0", "C.1.0", "C.2.0", "C.4.0", "C.5.0"])
 def test_spiff_agrees_on_reference_diagrams(name):
-    assert _count_agreed_steps((MIWG / f"{name}.bpmn").read_bytes(), range(2))
+    assert _count_agreed_steps((MIWG / f"Reference/{name}.bpmn").read_bytes(), range(2))

@@ -1,7 +1,6 @@
 """A process is drawn from its file's layout, with each case's path and deviations."""
 
 import re
-from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -12,9 +11,8 @@ from complexmcp.processes.drawing import draw_process
 from complexmcp.processes.model import ProcessData
 from complexmcp.processes.reader import read_diagram
 from complexmcp.rendering.pictures import Label, Polyline, measure_text, wrap_text, write_svg
-from tests.processes.sketches import event, sketch, sub
+from tests.processes.sketches import MIWG, event, sketch, sub
 
-MIWG = Path("/work/shared/data/bpmn_miwg")
 LINE = "start > A > B > C > end"
 
 

@@ -1,6 +1,5 @@
 import random
 from itertools import combinations, pairwise
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,7 @@ from complexmcp.processes.implied import Implied
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Diagram, Flow, Node
 from complexmcp.processes.reader import read_diagram
-from tests.processes.sketches import boundary, call, event, event_sub, sketch, sub, undoes
+from tests.processes.sketches import MIWG, boundary, call, event, event_sub, sketch, sub, undoes
 
 
 def overlap(one, other):
@@ -164,7 +163,7 @@ def test_a_path_longer_than_the_recursion_limit_is_laid_out():
 
 
 def test_the_interchange_diagrams_are_laid_out_cleanly():
-    paths = sorted(Path("/work/shared/data/bpmn_miwg/Reference").glob("*.bpmn"))
+    paths = sorted(MIWG.glob("Reference/*.bpmn"))
     if not paths:
         pytest.skip("the interchange group's diagrams are not here")
     for path in paths:

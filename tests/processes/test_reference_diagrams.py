@@ -1,13 +1,13 @@
 """The oracle carries out the OMG's reference diagrams. COMPLEXMCP_SEEDS=50 makes it thorough."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 import complexmcp as cm
+from tests.processes.sketches import MIWG
 
-FOLDER = Path(__file__).parents[3] / "shared/data/bpmn_miwg/Reference"
+FOLDER = MIWG / "Reference"
 SEEDS = range(int(os.environ.get("COMPLEXMCP_SEEDS", "2")))
 NAMES = ["A.1.0", "A.2.0", "A.2.1", "A.3.0", "A.4.0", "A.4.1", "B.1.0", "B.2.0"]
 NAMES += ["C.1.0", "C.1.1", "C.2.0", "C.3.0", "C.4.0", "C.5.0", "C.6.0", "C.7.0"]

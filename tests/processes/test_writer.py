@@ -9,6 +9,7 @@ from complexmcp.processes.model import Diagram, Node
 from complexmcp.processes.reader import read_diagram
 from complexmcp.processes.writer import write_xml
 from tests.processes.sketches import (
+    MIWG,
     boundary,
     call,
     event,
@@ -112,7 +113,7 @@ def test_a_timer_is_written_with_the_length_that_it_runs_for(schema, seconds, te
 
 
 def test_the_interchange_diagrams_are_valid_and_unchanged_when_written_again(schema):
-    paths = sorted(Path("/work/shared/data/bpmn_miwg").glob("*/*.bpmn"))
+    paths = sorted(MIWG.glob("*/*.bpmn"))
     if not paths:
         pytest.skip("the interchange group's diagrams are not here")
     for path in paths:
