@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 WITH_NODE := PATH="$(CURDIR)/.interop/node/bin:$$PATH"
 NODE_IS_RECENT := const [a, b] = process.versions.node.split("."); process.exit(+(a * 100 + +b < 2219))
 
-.PHONY: demo test interop frameworks proof lint bench
+.PHONY: demo test interop frameworks proof lint bench site
 
 demo: .venv/.installed
 	$(BIN)/complexmcp demo
@@ -34,6 +34,9 @@ lint: .venv/.installed-dev
 bench: .venv/.installed .venv-are/.installed
 	$(BIN)/python benchmarks/compare.py --are-python .venv-are/bin/python
 
+site: .venv-site/.installed
+	.venv-site/bin/mkdocs build
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -49,6 +52,12 @@ $(BIN)/python:
 .venv-are/.installed:
 	$(PYTHON) -m venv .venv-are
 	.venv-are/bin/python -m pip install --quiet meta-agents-research-environments==1.2.0
+	touch $@
+
+.venv-site/.installed: Makefile
+	$(PYTHON) -m venv .venv-site
+	.venv-site/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		mkdocs==1.6.1 mkdocs-material==9.8.3
 	touch $@
 
 # The conformance suite and MCP Inspector need Node 22.19.

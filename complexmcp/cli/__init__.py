@@ -25,16 +25,10 @@ from complexmcp.servertest.commands import chat, compat, load
 from complexmcp.terminal.output import warn
 
 _SECTIONS: dict[str, Mapping[str, Callable[..., object]]] = {
-    "Test an agent": {
-        "demo": demo,
-        "run": run,
-        "sweep": sweep,
-        "campaign": campaign,
-        "rate": rate,
-        "serve": serve,
-        "play": play,
-    },
-    "Find out why it fails": {"hunt": hunt, "shrink": shrink},
+    "Start here": {"demo": demo, "run": run},
+    "Rank and study agents": {"sweep": sweep, "rate": rate, "campaign": campaign},
+    "Test an agent over MCP": {"serve": serve, "play": play},
+    "Find out why an agent fails": {"hunt": hunt, "shrink": shrink},
     "Use a stored run": {
         "report": report,
         "diff": diff,
@@ -66,6 +60,7 @@ class _SectionedGroup(TyperGroup):
 app = typer.Typer(
     cls=_SectionedGroup,
     help="A wind tunnel for tool-using agents.",
+    epilog="Run 'complexmcp COMMAND --help' for a command's options.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -58,7 +58,7 @@ POLICIES = Study(
 
 
 def demo(assignments: SetOption = None, as_json: JsonFlag = False) -> None:
-    """Show how success falls from 10 to 1,000 tools, and compare recovery policies.
+    """Run two short studies: tool scaling and recovery policies.
 
     It sweeps the scaling and retries scenarios, and writes a report of each. A --set of faults
     changes only the second.

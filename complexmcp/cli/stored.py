@@ -98,7 +98,7 @@ def export(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a stored run as a table, JUnit XML, traces or fine-tuning data."""
+    """Write a run as a table, JUnit XML, traces or fine-tuning data."""
     filters: dict[str, Any] = {
         "split": split,
         "min_score": min_score,

@@ -38,7 +38,7 @@ class ListKind(StrEnum):
 def list_installed(
     kind: Annotated[ListKind, typer.Argument(help="What to list.")], as_json: JsonFlag = False
 ) -> None:
-    """List the installed servers, tools, tasks, jobs, scenarios or agents."""
+    """List the servers, tools, tasks, jobs, scenarios or agents."""
     rows = list(_LISTS[kind](load_installed()))
     if as_json:
         print_json(rows)
