@@ -7,6 +7,7 @@ telemetry or its check for updates.
 import json
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import aclosing, asynccontextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import httpx2
 from mcp import MCPError, types
 from mcp.server import Server
 from mcp.shared.memory import create_client_server_memory_streams
+from pydantic import ValidationError
 
 from complexmcp.backends.mcp_results import BREAKDOWN_KEY, replace_lone_surrogates
 from complexmcp.core.errors import ScenarioError, errors_from, needs_extra
@@ -49,8 +51,7 @@ class OpenApiServer:
                     spec, self._http, mcp_component_fn=self._add, forward_client_headers=False
                 )
             except Exception as error:
-                problem = " ".join(str(error).split())[:300]
-                raise ScenarioError(f"not a valid OpenAPI file: {problem}") from None
+                raise ScenarioError(f"not a valid OpenAPI file: {_describe(error)[:300]}") from None
             if not self._tools:
                 raise ScenarioError('it has no operation under "paths"')
 
@@ -166,24 +167,38 @@ def _parse(text: str) -> Json:
 
     try:
         if not text.lstrip().startswith("{"):
-            data = YAML(typ="safe", pure=True).load(text)
-            if _measure(data, {}) > MAX_OPENAPI_BYTES:
+            yaml = YAML(typ="safe", pure=True)
+            if (root := yaml.compose(text)) is None:
+                return None
+            if _measure(root, {}) > MAX_OPENAPI_BYTES:
                 raise ValueError(f"its aliases expand to over {MAX_OPENAPI_BYTES:,} characters")
+            data = yaml.constructor.construct_document(root)
             text = json.dumps(data, default=str)  # Status codes and dates become text.
         return json.loads(replace_lone_surrogates(text))
-    except (YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
+    except RecursionError:
+        raise ScenarioError("it is nested too deeply, or an alias holds itself") from None
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         problem = " ".join(str(error).split())[:300]
         raise ScenarioError(f"cannot be read as JSON or YAML: {problem}") from None
 
 
-def _measure(data: object, known: dict[int, int]) -> int:
-    """Return about how long data is as JSON. What an alias repeats is measured only once."""
-    if not isinstance(data, dict | list | tuple):
-        return len(str(data)) + 1
-    if id(data) not in known:
-        parts = [*data, *data.values()] if isinstance(data, dict) else data
-        known[id(data)] = 2 + sum(_measure(each, known) for each in parts)
-    return known[id(data)]
+def _measure(node: Any, known: dict[int, int]) -> int:
+    """Return about how long a YAML node is as JSON. What an alias repeats is measured only once."""
+    if node.id == "scalar":
+        return len(node.value) + 1
+    if id(node) not in known:
+        parts = chain.from_iterable(node.value) if node.id == "mapping" else node.value
+        known[id(node)] = 2 + sum(_measure(each, known) for each in parts)
+    return known[id(node)]
+
+
+def _describe(error: Exception) -> str:
+    """Say what FastMCP found wrong with a file, and where."""
+    if not isinstance(error.__cause__, ValidationError):
+        return " ".join(str(error).split())
+    # An object may also be a reference, so each one around the mistake is said to lack a `$ref`.
+    found = max(error.__cause__.errors(), key=lambda it: ("$ref" not in it["loc"], len(it["loc"])))
+    return f"{'.'.join(map(str, found['loc']))}: {found['msg']}"
 
 
 def _drop_parameters(spec: dict[str, Json], headers: Collection[str]) -> None:

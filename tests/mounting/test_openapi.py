@@ -33,6 +33,9 @@ components:
   schemas:
     Order: {type: object, required: [item], properties: {item: {type: string, example: 2026-01-31}}}
 """
+MERGING = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(30)
+)
 DOUBLING = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 ADD = ("shop_addOrder", {"item": "tea"})
 
@@ -133,6 +136,10 @@ def test_a_reference_to_a_url_is_refused_and_not_fetched(shop, api):
         ({"spec": "swagger: '2.0'"}, "Swagger 2"),
         ({"spec": "a: [b"}, "cannot be read as JSON or YAML"),
         ({"spec": DOUBLING}, "its aliases expand"),
+        ({"spec": MERGING}, "its aliases expand"),
+        ({"spec": "a: &a [*a]"}, "an alias holds itself"),
+        ({"spec": ""}, "expected an OpenAPI 3 file"),
+        ({"spec": "openapi: 3.1.0\ninfo: {version: b}\npaths: {}"}, "info.title: Field required"),
         ({"spec": "a: 1"}, "expected an OpenAPI 3 file"),
         ({"spec": "openapi: 3.1.0\ninfo: {title: a, version: b}\npaths: {}"}, "no operation"),
         ({"spec": "openapi: 3.1.0\npaths: 3"}, "not a valid OpenAPI file"),
