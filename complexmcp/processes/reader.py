@@ -340,7 +340,7 @@ def _read_loop(activity: Element) -> Loop | None:
 
 
 def _read_count(text: str) -> int | None:
-    found = re.fullmatch(r"(?:[$#]\{|=)?\s*([0-9]{1,9})\s*\}?", text.strip())
+    found = re.fullmatch(r"(?:[$#]\{|=)?\s*([0-9]{1,1000})\s*\}?", text.strip())
     return (int(found[1]) or None) if found else None
 
 
@@ -349,13 +349,15 @@ def _read_timer(definition: Element, node: Node) -> Node:
     text = _read_text(definition, "timeDuration") or _read_text(definition, "timeCycle")
     text = text.strip("=\"' ")
     repeats = 1
-    if cycle := re.match(r"R([0-9]{0,9})/", text):
+    if cycle := re.match(r"R([0-9]*)/", text):
         repeats = min(int(cycle[1] or MAX_TIMER_REPEATS), MAX_TIMER_REPEATS)
     try:
         seconds = _DURATION.validate_python(text.rpartition("/")[2]).total_seconds()
-    except ValidationError:
+    except ValidationError as error:
         spoken = _SPOKEN_LENGTH.search(f"{text} {node.name}")
         seconds = float(spoken[1]) * _UNIT_S[spoken[2].lower()] if spoken else DEFAULT_TIMER_S
+        if text.startswith(("P", "R")) and re.search("too large|exceed", error.errors()[0]["msg"]):
+            seconds = float("inf")
     if not 0 <= seconds <= MAX_TIMER_S:
         raise ScenarioError(f"{node}: a timer runs for between no time and ten years")
     return replace(node, timer_s=float(seconds), repeats=repeats)

@@ -253,6 +253,9 @@ def nest(depth):
         (lambda: nest(2000), "s19: sub-processes are nested more than 20 deep"),
         (lambda: sketch("A", A=task(items(21))), "more than 20 instances"),
         (lambda: sketch("t > A", t=event("catch", "timer", "P11Y")), "ten years"),
+        (lambda: sketch("A", A=task(items(10**12))), "more than 20 instances"),
+        (lambda: sketch("t > A", t=event("catch", "timer", "P99999999999Y")), "ten years"),
+        (lambda: sketch("t > A", t=event("catch", "timer", "P9999999Y")), "ten years"),
     ],
 )
 def test_a_file_past_a_limit_is_refused(make, problem):
