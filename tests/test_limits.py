@@ -1,17 +1,23 @@
-"""These tests check the stated limits on what an agent sends and gets."""
+"""These tests check the stated limits on what a user gives, and an agent sends and gets."""
 
+import io
 import json
 import sqlite3
+import struct
+from base64 import b64encode
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 import complexmcp as cm
+from complexmcp.api.resolve import resolve_scenario
 from complexmcp.cli.sweep import parse_seeds
 from complexmcp.core.values import text_contains
 from complexmcp.sim.search import best_matches
 from complexmcp.tasks.answers import parse_answer
 from complexmcp.tasks.catalogue import load_installed
+from complexmcp.terminal import options
 from complexmcp.world import tools
 from tests.agents import agent_of
 from tests.sandbox import Sandbox
@@ -73,6 +79,24 @@ def test_a_search_reads_the_first_20_000_characters():
 def test_more_than_a_million_seeds_are_refused(text):
     with pytest.raises(cm.ScenarioError, match="1,000,000 numbers at the most"):
         parse_seeds(text)
+
+
+def test_a_memory_on_standard_input_is_read_only_to_its_limit(monkeypatch):
+    given = io.BytesIO(b" " * 100 + b"{}")
+    monkeypatch.setattr(options, "MAX_MEMORY_INPUT_BYTES", 10)
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=given))
+    with pytest.raises(cm.ScenarioError, match="10 bytes at the most"):
+        options.parse_memory("-", resolve_scenario("learning"))
+    assert given.tell() == 11
+
+
+@pytest.mark.parametrize("side", [6400, 20_000])
+def test_an_image_of_too_many_pixels_is_left_out_before_it_is_decoded(side):
+    images = pytest.importorskip("complexmcp.llm.images")
+    header = struct.pack("<2sI4xIIIIHH24x", b"BM", 54, 54, 40, side, side, 1, 24)
+    result = SimpleNamespace(content=[{"type": "image", "data": b64encode(header).decode()}])
+    note = "[Image 1 is left out, since it has over 40,000,000 pixels.]"
+    assert images.read_images(result) == ([], [note])
 
 
 def contents(folder):

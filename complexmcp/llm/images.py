@@ -12,6 +12,7 @@ from complexmcp.core.values import Json
 
 PIXELS_PER_TOKEN = 750
 """Anthropic's rule, which serves as the estimate for every provider."""
+MAX_PIXELS = 40_000_000
 MAX_SIDE_PX = 2000
 MAX_FILE_BYTES = 3_000_000
 """Groq takes 4 MB of base64, and Anthropic 5."""
@@ -33,6 +34,10 @@ class SentImage:
         return math.ceil(self.width * self.height / PIXELS_PER_TOKEN)
 
 
+class _TooLargeError(Exception):
+    """An image has too many pixels to be decoded."""
+
+
 def read_images(result: ToolResult) -> tuple[list[SentImage], list[str]]:
     """Return a result's images, and a note for the model on each that was scaled or left out."""
     images, notes = [], []
@@ -40,6 +45,9 @@ def read_images(result: ToolResult) -> tuple[list[SentImage], list[str]]:
     for number, data in enumerate(found, start=1):
         try:
             image, (width, height) = _convert(b64decode(data))
+        except _TooLargeError:
+            notes.append(f"[Image {number} is left out, since it has over {MAX_PIXELS:,} pixels.]")
+            continue
         except Exception:  # Pillow's decoders raise many kinds of error on a damaged file.
             notes.append(f"[Image {number} is left out, since it cannot be read.]")
             continue
@@ -71,7 +79,12 @@ def _convert(data: bytes) -> tuple[SentImage, tuple[int, int]]:
     """
     import PIL.Image
 
-    pixels: PIL.Image.Image = PIL.Image.open(BytesIO(data), formats=_READABLE_FORMATS)
+    try:
+        pixels: PIL.Image.Image = PIL.Image.open(BytesIO(data), formats=_READABLE_FORMATS)
+    except PIL.Image.DecompressionBombError:
+        raise _TooLargeError from None
+    if pixels.width * pixels.height > MAX_PIXELS:
+        raise _TooLargeError
     pixels.load()
     size, kind = pixels.size, pixels.format
     if kind not in _PORTABLE_FORMATS or max(size) > MAX_SIDE_PX or len(data) > MAX_FILE_BYTES:

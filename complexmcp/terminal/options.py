@@ -14,6 +14,9 @@ from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.memory import dump_memory
 from complexmcp.scenario.load import parse_yaml
 
+MAX_MEMORY_INPUT_BYTES = 60_000_000
+"""The largest memory fits in this even if every character is escaped."""
+
 ScenarioArgument = Annotated[
     str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
 ]
@@ -88,8 +91,11 @@ def parse_memory(text: str | None, compiled: CompiledScenario) -> str | None:
     """Parse a `--memory`, which is a JSON object, or `-` for one on standard input."""
     if text is None:
         return None
+    given = sys.stdin.buffer.read(MAX_MEMORY_INPUT_BYTES + 1) if text == "-" else text
+    if len(given) > MAX_MEMORY_INPUT_BYTES:
+        raise ScenarioError(f"--memory: it may be {MAX_MEMORY_INPUT_BYTES:,} bytes at the most")
     try:
-        memory = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+        memory = json.loads(given)
     except (ValueError, RecursionError) as error:
         raise ScenarioError(f"--memory: expected a JSON object ({error})") from None
     try:
