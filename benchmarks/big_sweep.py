@@ -1,20 +1,29 @@
 """This benchmark measures a large stored sweep: memory, time to summarise, and worker scaling.
 
 Run `python benchmarks/big_sweep.py [EPISODES]` on an otherwise idle machine. It needs psutil.
+`--load-only` measures only loading and summarising, on copies of a small sweep's rows.
 """
 
+import argparse
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 
+from complexmcp.store.database import FILE_NAME, Store
+from complexmcp.store.records import Key, StoredEpisode, _dump_row, load_row
+
 AGENTS = ["naive", "oracle"]
 TOOLS = [10, 30]
 SLICES = 5
+REAL_SEEDS = 25
 
 # Each is timed from a new process's start to its end.
 SWEEP = f"""
@@ -24,8 +33,11 @@ cm.sweep("storm", agents={AGENTS}, tools={TOOLS}, seeds=range(seeds), workers=wo
          out=sys.argv[1], progress=False)
 """
 SUMMARY = """
-import sys, complexmcp as cm
+import resource, sys, time, complexmcp as cm
 assert cm.load(sys.argv[1]).summary()["episodes"].sum() == int(sys.argv[2])
+unit = 1 if sys.platform == "darwin" else 1024
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+print(f"load and summary: {time.process_time():.1f} s of CPU, peak {peak / 1e6:.0f} MB")
 """
 
 
@@ -50,8 +62,32 @@ def peaks(samples: list[float]) -> str:
     return " ".join(f"{max(each, default=0):4.0f}" for each in slices)
 
 
-def main(wanted: int) -> None:
-    seeds = wanted // (len(AGENTS) * len(TOOLS))
+def copy_episodes(out: Path, seeds: int) -> None:
+    """Fill a store up to this many seeds with copies of its episodes, each with its own digest."""
+    with closing(sqlite3.connect(out / FILE_NAME)) as db:
+        real = db.execute(
+            "SELECT variant, seed, tools, agent, trial, scored, row, task, trace "
+            "FROM episodes JOIN traces USING (id) JOIN tasks USING (variant, seed)"
+        ).fetchall()
+
+    def make_copies() -> Iterator[StoredEpisode]:
+        for *parts, scored, text, task, trace in real:
+            key, row = Key(*parts), load_row(text)
+            for seed in range(key.seed + REAL_SEEDS, seeds, REAL_SEEDS):
+                copy = _dump_row(row | {"seed": seed, "digest": uuid.uuid4().hex})
+                yield StoredEpisode(key._replace(seed=seed), scored, copy, task, trace)
+
+    Store(out).add(make_copies())
+
+
+def measure_loading(seeds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        watch(SWEEP, folder, min(seeds, REAL_SEEDS), 1)
+        copy_episodes(Path(folder), seeds)
+        watch(SUMMARY, folder, seeds * len(AGENTS) * len(TOOLS))
+
+
+def measure_sweeps(seeds: int) -> None:
     episodes = seeds * len(AGENTS) * len(TOOLS)
     took_s = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -66,9 +102,13 @@ def main(wanted: int) -> None:
             print(f"  peak MB in each fifth, worker: {peaks([each[1] for each in samples])}")
         print(f"two workers against one: {took_s[1] / took_s[2]:.2f} times")
         print(f"store: {sum(each.stat().st_size for each in out.iterdir()) / 1e6:.0f} MB")
-        summary_s, samples = watch(SUMMARY, out, episodes)
-        print(f"load and summary: {summary_s:.1f} s, peak {max(samples)[0]:.0f} MB")
+        watch(SUMMARY, out, episodes)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100_000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("episodes", nargs="?", type=int, default=100_000)
+    parser.add_argument("--load-only", action="store_true")
+    options = parser.parse_args()
+    measure = measure_loading if options.load_only else measure_sweeps
+    measure(options.episodes // (len(AGENTS) * len(TOOLS)))

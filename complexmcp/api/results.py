@@ -218,7 +218,7 @@ class Results:
 
     @cached_property
     def _frame(self) -> tuple[pd.DataFrame, list[int]]:
-        from complexmcp.experiments.statistics import read_frame
+        from complexmcp.experiments.frame import read_frame
 
         return read_frame(self._store, self._wanted)
 

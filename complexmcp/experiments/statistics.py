@@ -1,10 +1,10 @@
-"""This module turns a run's episodes into a data frame, and that into tables of statistics.
+"""This module turns the data frame of a run's episodes into tables of statistics.
 
 A summary gives means over episodes. A comparison gives differences between episodes that share a
 seed, and so a task and its random draws. Every figure comes with its count and its interval.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,7 +13,6 @@ import pandas as pd
 
 from complexmcp.core.agent import Usage
 from complexmcp.core.errors import ScenarioError
-from complexmcp.core.values import canonical
 from complexmcp.experiments.campaign import EPISODE
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.intervals import Estimate, Integers, estimate, estimate_difference
@@ -21,8 +20,7 @@ from complexmcp.experiments.reliability import check_k, compute_pass_chance
 from complexmcp.experiments.run_view import RunView
 from complexmcp.scenario.section import unknown
 from complexmcp.scoring.metrics import AMOUNT, COUNT, RATE, SCALES, SHARE, Scale
-from complexmcp.store.database import Store
-from complexmcp.store.records import FIRED_RULES, Key, to_cell
+from complexmcp.store.records import to_cell
 from complexmcp.tasks.task import TIERS
 
 HEADLINE = ("success", "score", "recovery_rate", "sound_recovery_rate", "redundancy_rate")
@@ -312,44 +310,3 @@ def make_columns(metric: str, found: Estimate) -> dict[str, float]:
     return {
         metric + end: value for end, value in zip(("", "_low", "_high", "_n"), found, strict=True)
     }
-
-
-def read_frame(store: Store, wanted: Callable[[Key], bool]) -> tuple[pd.DataFrame, list[int]]:
-    """Return a store's rows as a data frame, and their numbers in the store.
-
-    The rows are sorted, so that their order does not depend on which worker finished first.
-    """
-    frames, keys = [], []
-    for page in store.pages():
-        if kept := [each for each in page if wanted(each[1])]:
-            frames.append(pd.DataFrame([row for *_, row in kept], dtype=object))
-            keys += [(key, number) for number, key, _ in kept]
-    if not frames:
-        return pd.DataFrame(), []
-    header = store.header
-    variants = {key: place for place, key in enumerate(header.variants)}
-    agents = {canonical(label): place for place, label in enumerate(header.agents)}
-    ranks = [(variants[k.variant], k.seed, k.tools, agents[k.agent], k.trial) for k, _ in keys]
-    order = sorted(range(len(keys)), key=ranks.__getitem__)
-    df = pd.concat(frames, ignore_index=True).take(order).reset_index(drop=True)
-    df = df.drop(columns=FIRED_RULES, errors="ignore")
-    if FAULT_FREE in df:
-        df[FAULT_FREE] = df[FAULT_FREE].notna()
-    _split_context_efficiency(df)
-    return df.apply(_infer_type), [keys[place][1] for place in order]
-
-
-def _split_context_efficiency(df: pd.DataFrame) -> None:
-    """Give bytes fetched a column apart from bytes shown to a model, since they do not compare."""
-    if "turns" in df and (recorded := df["turns"].notna()).any():
-        efficiency = df["context_efficiency"]
-        if (fetched := efficiency.mask(recorded)).notna().any():
-            df["context_efficiency"] = efficiency.where(recorded)
-            df["context_efficiency_fetched"] = fetched
-
-
-def _infer_type(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Make numbers with gaps floats, so that a metric has one type whether or not it applies."""
-    kind = pd.api.types.infer_dtype(column, skipna=True)
-    numeric = kind in ("integer", "floating", "mixed-integer-float", "empty")
-    return pd.to_numeric(column) if numeric else column.infer_objects()
