@@ -217,7 +217,7 @@ class Results:
         return self._store.episode(self._frame[1][label])
 
     @cached_property
-    def _frame(self) -> tuple[pd.DataFrame, list[int]]:
+    def _frame(self) -> tuple[pd.DataFrame, Sequence[int]]:
         from complexmcp.experiments.frame import read_frame
 
         return read_frame(self._store, self._wanted)

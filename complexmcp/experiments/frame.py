@@ -6,7 +6,8 @@ compressed by column as it is read, and the columns are then given their types o
 
 import marshal
 import zlib
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from complexmcp.core.values import Json, canonical
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.store.database import Store
+from complexmcp.store.header import Header
 from complexmcp.store.records import FIRED_RULES, Key
 
 _Parts: TypeAlias = dict[int, bytes]
@@ -25,7 +27,7 @@ _MAX_SEPARATE_COLUMNS = 80
 """A wider frame is copied into a few blocks, since pandas warns of one that grows beyond 100."""
 
 
-def read_frame(store: Store, wanted: Callable[[Key], bool]) -> tuple[pd.DataFrame, list[int]]:
+def read_frame(store: Store, wanted: Callable[[Key], bool]) -> tuple[pd.DataFrame, Sequence[int]]:
     """Return a store's rows as a data frame, and their numbers in the store.
 
     The rows are sorted, so that their order does not depend on which worker finished first.
@@ -33,35 +35,34 @@ def read_frame(store: Store, wanted: Callable[[Key], bool]) -> tuple[pd.DataFram
     packed, numbers, order = _read_pages(store, wanted)
     columns = {name: _infer_type(column) for name, column in _unpack_columns(packed, order)}
     df = pd.DataFrame(columns, copy=len(columns) > _MAX_SEPARATE_COLUMNS)
-    return df, [numbers[place] for place in order]
+    return df, array("q", (numbers[place] for place in order))
 
 
 def _read_pages(
     store: Store, wanted: Callable[[Key], bool]
-) -> tuple[dict[str, _Parts], list[int], NDArray[np.intp]]:
+) -> tuple[dict[str, _Parts], Sequence[int], NDArray[np.intp]]:
     """Return the packed columns, the rows' numbers, and the order that sorts the rows."""
     packed: dict[str, _Parts] = {}
-    numbers: list[int] = []
-    keys: list[NDArray[Any]] = []
+    numbers = array("q")
+    keys: list[bytes] = []
     for page in store.pages():
         if kept := [each for each in page if wanted(each[1])]:
             rows = pd.DataFrame([row for *_, row in kept], dtype=object)
             for name, values in zip(rows.columns, rows.to_numpy().T, strict=True):
                 if name != FIRED_RULES:
                     packed.setdefault(name, {})[len(numbers)] = _pack(values.tolist())
-            numbers += [number for number, _, _ in kept]
-            keys.append(_rank_keys(store, [key for _, key, _ in kept]))
-    order = np.lexsort(np.concatenate(keys).T[::-1]) if keys else np.arange(0)
-    return packed, numbers, order
+            numbers.extend(number for number, _, _ in kept)
+            keys.append(_pack([tuple(key) for _, key, _ in kept]))
+    return packed, numbers, _sort_keys(keys, store.header) if keys else np.arange(0)
 
 
-def _rank_keys(store: Store, keys: list[Key]) -> NDArray[np.int64]:
-    """Return the keys as numbers that sort variants and agents as the header lists them."""
-    header = store.header
+def _sort_keys(pages: list[bytes], header: Header) -> NDArray[np.intp]:
+    """Return the order that sorts packed keys, with variants and agents as the header has them."""
     variants = {key: place for place, key in enumerate(header.variants)}
     agents = {canonical(label): place for place, label in enumerate(header.agents)}
-    ranks = [(variants[k.variant], k.seed, k.tools, agents[k.agent], k.trial) for k in keys]
-    return np.array(ranks, np.int64)
+    keys = (Key(*key) for page in pages for key in _unpack(page))
+    ranks = ((variants[k.variant], k.seed, k.tools, agents[k.agent], k.trial) for k in keys)
+    return np.lexsort(np.fromiter(ranks, np.dtype((np.int64, len(Key._fields)))).T[::-1])
 
 
 def _pack(values: list[Json]) -> bytes:
@@ -72,6 +73,11 @@ def _pack(values: list[Json]) -> bytes:
     return zlib.compress(marshal.dumps(values), 1)
 
 
+def _unpack(packed: bytes) -> list[Json]:
+    values: list[Json] = marshal.loads(zlib.decompress(packed))
+    return values
+
+
 def _unpack_columns(
     packed: dict[str, _Parts], order: NDArray[np.intp]
 ) -> Iterator[tuple[str, _Column]]:
@@ -79,9 +85,9 @@ def _unpack_columns(
 
     Bytes fetched get a column apart from bytes shown to a model, since they do not compare.
     """
-    recorded, fetched = _unpack(packed.get("turns", {}), order).notna(), None
+    recorded, fetched = _join(packed.get("turns", {}), order).notna(), None
     for name in list(packed):
-        column = _unpack(packed.pop(name), order)
+        column = _join(packed.pop(name), order)
         if name == FAULT_FREE:
             column = column.notna()
         elif name == "context_efficiency" and recorded.any() and column[~recorded].notna().any():
@@ -91,11 +97,11 @@ def _unpack_columns(
         yield "context_efficiency_fetched", fetched
 
 
-def _unpack(parts: _Parts, order: NDArray[np.intp]) -> _Column:
+def _join(parts: _Parts, order: NDArray[np.intp]) -> _Column:
     """Return a column of Python objects, with NaN for the rows that lack it."""
     values = np.full(len(order), np.nan, object)
     for start, packed in parts.items():
-        part = marshal.loads(zlib.decompress(packed))
+        part = _unpack(packed)
         values[start : start + len(part)] = part
     return pd.Series(values[order], dtype=object)
 

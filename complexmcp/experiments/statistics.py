@@ -279,7 +279,7 @@ def _split_cells(df: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[dict[str
         numeric = pd.api.types.is_numeric_dtype(df[key])
         ranks.append(pd.factorize(df[key], sort=numeric, use_na_sentinel=False)[0])
     order = np.lexsort(ranks[::-1])
-    starts = np.flatnonzero(np.diff(np.array(ranks)[:, order], prepend=-1).any(axis=0))
+    starts = np.flatnonzero(np.any([np.diff(rank[order], prepend=-1) != 0 for rank in ranks], 0))
     labels: list[Any] = df[keys].iloc[order[starts]].to_dict("records")
     yield from zip(labels, np.split(order, starts[1:]), strict=True)
 

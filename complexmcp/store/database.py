@@ -26,7 +26,7 @@ FILE_NAME = "episodes.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"CMCP")
 _BUSY_S = 120
-_PAGE = 1000
+_PAGE = 500
 _SYSTEM_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "PERM", "READONLY")
 )
