@@ -44,7 +44,8 @@ def build_proxy_command(faults, *target):
 
 @asynccontextmanager
 async def connect(command, mode="auto", **options):
-    server = StdioServerParameters(command=command[0], args=command[1:], env={"NOTES_KEY": KEY})
+    env = {"NOTES_KEY": KEY, "PYTHONPATH": os.environ["PYTHONPATH"]}
+    server = StdioServerParameters(command=command[0], args=command[1:], env=env)
     async with asyncio.timeout(60), Client(server, mode=mode, cache=None, **options) as client:
         yield client
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from contextlib import asynccontextmanager
 
@@ -28,7 +29,8 @@ async def serve(transport, data, out, clock="virtual"):
     """Serve one episode, and yield the target for a `Client`."""
     if transport == "stdio":
         command = ["serve", json.dumps(data), "--clock", clock, "--out", str(out)]
-        yield StdioServerParameters(command=sys.executable, args=["-m", "complexmcp", *command])
+        arguments, env = ["-m", "complexmcp", *command], {"PYTHONPATH": os.environ["PYTHONPATH"]}
+        yield StdioServerParameters(command=sys.executable, args=arguments, env=env)
         return
     run = ServedRun(resolve_scenario(data), "mcp-client", out, real=clock == "real", warn=print)
     episode = ServedEpisode(run, run.assign(StartRequest(seed=0)))
