@@ -32,7 +32,8 @@ def scenario(job, *levels, **keys):
 
 @every_job
 def test_each_skill_decides_its_own_cases_and_no_others_in_every_process(job):
-    assert check(json.dumps(scenario(job, 1, 3, 6)), SEEDS) == []
+    """It runs the job once for each skill, so it takes half of the seeds."""
+    assert check(json.dumps(scenario(job, 1, 3, 6)), math.ceil(SEEDS / 2)) == []
 
 
 @every_job

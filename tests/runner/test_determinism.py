@@ -47,19 +47,26 @@ def python(*arguments, given="", **environment):
     return json.loads(done.stdout)
 
 
+@pytest.fixture(scope="module")
+def digests():
+    """The digests in this process, by agent and seed."""
+    seeds = range(2 * len(cm.run("storm", agent="idle").scenario.tasks))
+    return {
+        (agent, seed): cm.run("storm", agent=agent, seed=seed).digest
+        for agent in ["oracle", "hasty", "brute-force", "planner", TEMPLATE]
+        for seed in seeds
+    }
+
+
 @pytest.mark.parametrize(
     ("hash_seed", "zone", "step"), [("1", "EAST-14", 1), ("4242", "WEST+11", -1)]
 )
-def test_digests_match_in_another_process_whatever_ran_before(hash_seed, zone, step):
-    seeds = range(2 * len(cm.run("storm", agent="idle").scenario.tasks))
-    agents = ["oracle", "hasty", "brute-force", "planner", TEMPLATE]
-    episodes = [(agent, seed) for agent in agents for seed in seeds]
-    here = [cm.run("storm", agent=agent, seed=seed).digest for agent, seed in episodes]
-    there = python(
-        "-c", DIGESTS, given=json.dumps(episodes[::step]), PYTHONHASHSEED=hash_seed, TZ=zone
-    )
-    assert dict(zip(episodes[::step], there, strict=True)) == dict(zip(episodes, here, strict=True))
-    assert len(set(here[: len(seeds)])) == len(seeds)
+def test_digests_match_in_another_process_whatever_ran_before(digests, hash_seed, zone, step):
+    episodes = list(digests)[::step]
+    there = python("-c", DIGESTS, given=json.dumps(episodes), PYTHONHASHSEED=hash_seed, TZ=zone)
+    assert dict(zip(episodes, there, strict=True)) == digests
+    oracles = [digest for (agent, _), digest in digests.items() if agent == "oracle"]
+    assert len(set(oracles)) == len(oracles)
 
 
 def assert_reproduces(episode):

@@ -109,21 +109,32 @@ def run(solve, **limits):
     return cm.run(scenario("find-file", limits=limits), agent=agent_of(solve))
 
 
-@pytest.mark.parametrize(("solve", "ended_by"), MISBEHAVING.values(), ids=MISBEHAVING)
-def test_a_misbehaving_agent_ends_its_episode_and_the_sweep_goes_on(solve, ended_by):
+@pytest.fixture(scope="module")
+def misbehaved():
+    """The rows of one sweep in one worker, where the oracle follows each misbehaving agent."""
+    agents = {}
+    for name, (solve, _) in MISBEHAVING.items():
+        agents |= {name: agent_of(solve), f"after {name}": "oracle"}
     limited = scenario("find-file", limits={"calls": 20, "wall_s": 20})
-    df = cm.sweep(limited, agents=[agent_of(solve), "oracle"], seeds=[0]).df.set_index("agent")
-    assert df.ended_by.to_dict() == {"Agent": ended_by, "oracle": "answer"}
-    assert df.score["oracle"] == 1
-    assert df.score.isna()["Agent"] == (ended_by == "infra_error")
-    assert list(df.index[df.success.eq(True)]) == ["oracle"]
+    return cm.sweep(limited, agents=agents, seeds=[0], workers=1).df.set_index("agent")
 
 
-@pytest.mark.parametrize("solve", OVERRUNNING)
-def test_an_agent_that_overruns_meets_the_wall_limit_and_the_sweep_goes_on(solve):
+@pytest.mark.parametrize("name", MISBEHAVING)
+def test_a_misbehaving_agent_ends_its_episode_and_the_sweep_goes_on(misbehaved, name):
+    _, ended_by = MISBEHAVING[name]
+    df = misbehaved.loc[[name, f"after {name}"]]
+    assert list(df.ended_by) == [ended_by, "answer"]
+    assert df.score[f"after {name}"] == 1
+    assert df.score.isna()[name] == (ended_by == "infra_error")
+    assert list(df.index[df.success.eq(True)]) == [f"after {name}"]
+
+
+def test_an_agent_that_overruns_meets_the_wall_limit_and_the_sweep_goes_on():
     limited = scenario("find-file", limits={"wall_s": 0.2})
-    df = cm.sweep(limited, agents=[agent_of(solve)], seeds=[0, 1]).df
-    assert list(df.ended_by) == ["wall_limit"] * 2
+    agents = {solve.__name__: agent_of(solve) for solve in OVERRUNNING}
+    df = cm.sweep(limited, agents=agents, seeds=[0, 1], workers=1).df
+    endings = df.groupby("agent").ended_by.agg(list).to_dict()
+    assert endings == {name: ["wall_limit"] * 2 for name in agents}
     assert cm.run(scenario("find-file"), agent="oracle").metrics.score == 1
 
 

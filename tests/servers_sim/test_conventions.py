@@ -1,6 +1,7 @@
-"""What must hold of every tool and recipe in the catalogue."""
+"""What must hold of every tool and recipe in the catalogue. `make proof` tries more seeds."""
 
 import json
+import os
 import re
 
 import jsonschema
@@ -15,6 +16,13 @@ from tests.sandbox import Sandbox
 CATALOGUE = load_installed()
 TOOLS = CATALOGUE.toolbox.tools
 ID = re.compile(r"[A-Z]{2,5}-\d{6,7}")
+SEEDS = range(max(50, int(os.environ.get("COMPLEXMCP_SEEDS", "0"))))
+
+
+@pytest.fixture(scope="module", params=CATALOGUE.recipes)
+def tasks(request):
+    """One recipe's task for each seed."""
+    return [CATALOGUE.task(request.param, seed) for seed in SEEDS]
 
 
 def required(tool):
@@ -73,29 +81,24 @@ def test_a_tool_has_object_schemas_and_partners_that_fit_it(name):
         assert TOOLS[tool.declared.batch_of].server == tool.server
 
 
-@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
-def test_a_description_gives_away_no_tool_and_no_id_that_must_be_found(recipe):
-    for seed in range(200):
-        task = CATALOGUE.task(recipe, seed)
+def test_a_description_gives_away_no_tool_and_no_id_that_must_be_found(tasks):
+    for seed, task in enumerate(tasks):
         found = {value for step in task.steps for value in step.yields if ID.fullmatch(str(value))}
         assert not [name for name in (*task.tools, *found) if name in task.description], seed
 
 
-@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
-def test_every_id_in_a_golden_call_is_in_the_description_or_comes_from_a_reply(recipe):
-    for seed in range(30):
-        task = CATALOGUE.task(recipe, seed)
+def test_every_id_in_a_golden_call_is_in_the_description_or_comes_from_a_reply(tasks):
+    for seed, task in enumerate(tasks):
         for step in task.steps:
             handed = [each.value for edge in task.edges_into[step.id] for each in edge.passed]
             known = f"{task.description} {handed}"
             assert all(key in known for key in ID.findall(step.arguments_json)), (seed, step)
 
 
-@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
-def test_golden_replies_fit_their_schemas_and_each_write_shows_in_its_read_back(recipe):
-    for seed in range(15):
+def test_golden_replies_fit_their_schemas_and_each_write_shows_in_its_read_back(tasks):
+    for seed, task in enumerate(tasks[:15]):
         sandbox = Sandbox(seed)
-        for step in CATALOGUE.task(recipe, seed).steps:
+        for step in task.steps:
             read_back = TOOLS.get(step.traits.read_back)
             shared = {
                 k: v for k, v in step.arguments.items() if read_back and k in required(read_back)
@@ -114,7 +117,6 @@ def test_golden_replies_fit_their_schemas_and_each_write_shows_in_its_read_back(
                 assert reply.items() <= sandbox.call(fallback, **step.arguments).items()
 
 
-@pytest.mark.parametrize("recipe", CATALOGUE.recipes)
-def test_no_one_answer_is_right_on_many_seeds(recipe):
-    answers = [json.dumps(CATALOGUE.task(recipe, seed).expected_answer) for seed in range(50)]
+def test_no_one_answer_is_right_on_many_seeds(tasks):
+    answers = [json.dumps(task.expected_answer) for task in tasks[:50]]
     assert max(map(answers.count, answers)) <= 2
