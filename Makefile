@@ -22,7 +22,8 @@ frameworks: .venv-frameworks/.installed .venv-crewai/.installed
 
 proof: .venv/.installed-dev
 	COMPLEXMCP_TASKS=106 COMPLEXMCP_SEEDS=200 $(BIN)/pytest -q -n auto -rP \
-		tests/test_feasibility.py tests/tasks/test_every_recipe.py
+		tests/test_feasibility.py tests/tasks/test_every_recipe.py tests/servers_sim/test_conventions.py
+	COMPLEXMCP_SEEDS=4 $(BIN)/pytest -q -n auto tests/jobs/test_every_job.py -k each_skill
 	COMPLEXMCP_SEEDS=50 $(BIN)/pytest -q -n auto tests/processes/test_reference_diagrams.py
 
 lint: .venv/.installed-dev
