@@ -24,6 +24,8 @@ from complexmcp.store.records import HITS_BY_QUIRK
 
 _Row: TypeAlias = dict[str, Any]
 
+_SIDES = ("", "control_")
+"""The prefixes of the agent's columns and of its control's."""
 _PAIR = ["seed", "trial", EPISODE]
 _STRETCH = ["seed", "trial", "quirk", "since"]
 """A stretch is the part of a campaign in which one quirk stays the same."""
@@ -42,7 +44,7 @@ class _Pairs:
     @property
     def sides(self) -> dict[str, pd.DataFrame]:
         """The two sides, by the prefix of their columns."""
-        return {"": self.agent, "control_": self.control}
+        return dict(zip(_SIDES, (self.agent, self.control), strict=True))
 
 
 def summarise_learning(run: RunView, by: str, metric: str) -> pd.DataFrame:
@@ -53,11 +55,12 @@ def summarise_learning(run: RunView, by: str, metric: str) -> pd.DataFrame:
     if by not in list(tables):
         raise ScenarioError(f"learning: by: {unknown('breakdown', str(by), tables)}")
     scale = replace(find_scale(run.df, metric), binary=False)
-    return pd.DataFrame(
-        cell | row
-        for cell, pairs in _pair_up(run, metric)
-        for row in tables[by](pairs, metric, scale)
-    )
+    cells = list(_pair_up(run, metric))
+    rows = [cell | row for cell, pairs in cells for row in tables[by](pairs, metric, scale)]
+    if rows:
+        return pd.DataFrame(rows)
+    cell, pairs = cells[0]  # No quirk was at stake, but the table still has its columns.
+    return pd.DataFrame([cell | _describe_quirk("", False, _list_stretches(pairs))])[:0]
 
 
 def _pair_up(run: RunView, metric: str) -> Iterator[tuple[_Row, _Pairs]]:
@@ -128,14 +131,17 @@ def _tabulate_quirks(pairs: _Pairs, metric: str, scale: Scale) -> Iterator[_Row]
     for quirk in QUIRKS:
         for changed in (False, True):
             own = stretches[stretches["quirk"].eq(quirk) & stretches["since"].gt(0).eq(changed)]
-            if own.empty:
-                continue
-            row = {"quirk": quirk, "changed": changed, "campaigns": own["seed"].nunique()}
-            row["at_stake"] = int(own["at_stake"].sum())
-            for side in pairs.sides:
-                totals = own.groupby("seed")[[f"{side}avoided", "at_stake"]].sum(min_count=1)
-                row |= _average(f"{side}avoided", totals.iloc[:, 0] / totals["at_stake"], SHARE)
-            yield row | _count_episodes(own, "to_avoid")
+            if not own.empty:
+                yield _describe_quirk(quirk, changed, own)
+
+
+def _describe_quirk(quirk: str, changed: bool, stretches: pd.DataFrame) -> _Row:
+    row: _Row = {"quirk": quirk, "changed": changed, "campaigns": stretches["seed"].nunique()}
+    row["at_stake"] = int(stretches["at_stake"].sum())
+    for side in _SIDES:
+        totals = stretches.groupby("seed")[[f"{side}avoided", "at_stake"]].sum(min_count=1)
+        row |= _average(f"{side}avoided", totals.iloc[:, 0] / totals["at_stake"], SHARE)
+    return row | _count_episodes(stretches, "to_avoid")
 
 
 def _compare_sides(pairs: _Pairs, metric: str, scale: Scale) -> _Row:
@@ -204,7 +210,7 @@ def _count_episodes(stretches: pd.DataFrame, name: str) -> _Row:
     """Return each side's episodes before it avoided a quirk, and the share that is censored."""
     row: _Row = {}
     by_seed = stretches.set_index("seed")
-    for side in ("", "control_"):
+    for side in _SIDES:
         row |= _average(f"{side}episodes_{name}", by_seed[f"{side}missed"], COUNT)
         row[f"{side}episodes_{name}_censored"] = _by_campaign(by_seed[f"{side}censored"]).mean()
     return row

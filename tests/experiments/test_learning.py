@@ -149,6 +149,14 @@ def test_a_campaign_with_nothing_scored_has_counts_and_no_figures():
     assert learning(*campaigns, by="quirk") == []
 
 
+@pytest.mark.parametrize("outcomes", ["--", "xx"])
+def test_with_no_quirk_at_stake_the_table_of_quirks_keeps_its_columns(outcomes):
+    empty, full = (
+        summarise_learning(view(play("a", 0, each)), "quirk", "score") for each in (outcomes, "ha")
+    )
+    pd.testing.assert_frame_equal(empty, full[:0])
+
+
 def test_longer_campaigns_of_the_same_outcomes_narrow_no_interval():
     def find_ends(length):
         run = view(
