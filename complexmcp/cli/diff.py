@@ -62,7 +62,10 @@ def diff(
         print_json(
             {
                 "regressed": regressed,
-                "comparisons": [asdict(row) | {"regressed": row.regressed} for row in rows],
+                "comparisons": [
+                    asdict(row) | {"regressed": row.regressed, "improved": row.improved}
+                    for row in rows
+                ],
                 "regressed_seeds": [*map(asdict, seeds)],
                 "notes": paired.notes,
             }
@@ -93,14 +96,15 @@ def _show(seeds: list[RegressedSeed], rows: list[Comparison], notes: list[str]) 
     if seeds:
         print()
     print_table([*_HEADERS, "p"], map(_format_row, rows), right="23456789")
-    verdicts = [
-        f"Significant regression in {row.metric}: {format_cell(row.cell)}."
-        for row in rows
-        if row.regressed
-    ]
+    gains = [_format_verdict("improvement", row) for row in rows if row.improved]
+    losses = [_format_verdict("regression", row) for row in rows if row.regressed]
     print()
-    for line in (*notes, *(verdicts or ["No significant regression."])):
+    for line in (*notes, *gains, *(losses or ["No significant regression."])):
         print(printable(line))
+
+
+def _format_verdict(change: str, row: Comparison) -> str:
+    return f"Significant {change} in {row.metric}: {format_cell(row.cell)}."
 
 
 def _format_row(row: Comparison) -> list[str]:

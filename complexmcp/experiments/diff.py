@@ -49,6 +49,10 @@ class Comparison:
     def regressed(self) -> bool:
         return self.is_worse and self.p_value < ALPHA
 
+    @property
+    def improved(self) -> bool:
+        return not self.is_worse and self.p_value < ALPHA
+
 
 @dataclass(frozen=True, slots=True)
 class RegressedSeed:

@@ -59,7 +59,10 @@ def test_six_seeds_lost_and_none_won_is_the_least_significant_regression(command
     assert row["p_value"] == min(1, 2 / 2**count)
     assert (row["pairs"], row["worse"], row["difference"]) == (10, count, -count / 10)
     assert [each["seed"] for each in found["regressed_seeds"]] == [*range(count)]
-    assert "No significant regression" in command("diff new old").out
+    assert not row["improved"]
+    reverse = command("diff new old").out
+    assert reverse.endswith("No significant regression.\n")
+    assert ("Significant improvement in success: mine." in reverse) == (count == 6)
 
 
 def test_a_regressed_seed_is_listed_with_the_repro_line_of_the_new_run(command):
