@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from complexmcp.cli.campaign import campaign
 from complexmcp.cli.demo import demo
 from complexmcp.cli.diff import diff
 from complexmcp.cli.play import play
@@ -18,7 +17,7 @@ from complexmcp.cli.run import run
 from complexmcp.cli.serve import proxy, serve
 from complexmcp.cli.shrink import hunt, shrink
 from complexmcp.cli.stored import export, regrade, replay, report
-from complexmcp.cli.sweep import sweep
+from complexmcp.cli.sweep import campaign, sweep
 from complexmcp.cli.tasks import check, import_tasks, list_installed
 from complexmcp.core.errors import ScenarioError
 from complexmcp.servertest.commands import chat, compat, load

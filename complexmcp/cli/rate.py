@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from complexmcp.api import rating
-from complexmcp.cli.sweep import catch_sweep_warnings
+from complexmcp.cli.sweep import catch_sweep_warnings, exit_if_interrupted
 from complexmcp.store.records import read_level
 from complexmcp.terminal.options import (
     AgentOption,
@@ -22,7 +22,7 @@ from complexmcp.terminal.options import (
     compile_scenario,
     expand_agents,
 )
-from complexmcp.terminal.output import print_json, print_table, printable, warn
+from complexmcp.terminal.output import print_json, print_table, printable
 
 
 def rate(
@@ -41,15 +41,8 @@ def rate(
     """Find the level of jobs at which an agent passes half the time."""
     (agent,) = expand_agents([agent], model, base_url, design, llm_settings)
     compiled = compile_scenario(scenario, assignments)
-    try:
-        with redirect_stdout(sys.stderr), catch_sweep_warnings():
-            found = rating.rate(
-                compiled, agent=agent, episodes=episodes, out=out, max_level=max_level
-            )
-    except KeyboardInterrupt:
-        advice = f"the same command resumes from {out}" if out else "with --out it could be resumed"
-        warn(f"Interrupted; {advice}")
-        raise typer.Exit(130) from None
+    with exit_if_interrupted(out), redirect_stdout(sys.stderr), catch_sweep_warnings():
+        found = rating.rate(compiled, agent=agent, episodes=episodes, out=out, max_level=max_level)
     levels = _count_by_level(found)
     if as_json:
         names = ("agent", "level", "low", "high", "passed", "counted")

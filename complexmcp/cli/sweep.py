@@ -1,4 +1,4 @@
-"""This module defines `complexmcp sweep`."""
+"""This module defines `complexmcp sweep` and `campaign`, which share most of their options."""
 
 import re
 import sys
@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
+from functools import partial, wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeAlias
 
 import typer
 
-from complexmcp.api import running
+from complexmcp.api import campaigns, running
 from complexmcp.api.resolve import resolve_agent
 from complexmcp.api.results import Results
 from complexmcp.cli.summary_table import show_summary
@@ -40,32 +42,81 @@ from complexmcp.training.splits import train_seeds
 
 MAX_NUMBERS = 1_000_000
 
-AgentsOption = Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")]
-ToolCountsOption = Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")]
 SeedsOption = Annotated[
     str, typer.Option(help="How many (50), which (0-49 or 3,7), or training seeds (train:50).")
 ]
-BudgetUsdOption = Annotated[
-    float | None, typer.Option(help="Start no further episode once this is spent.")
-]
-BudgetTokensOption = Annotated[int | None, typer.Option(help="The same, in tokens.")]
-OutOption = Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")]
-WorkersOption = Annotated[
-    str | None,
-    typer.Option(metavar="N|ADDRESS", help="Processes (0: this one), or a Dask scheduler."),
-]
-ConcurrencyOption = Annotated[
-    int | None, typer.Option(min=1, help="Episodes at once in each worker.")
-]
-JunitOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write JUnit XML, a test to an episode.")
-]
+_Run: TypeAlias = Callable[..., Results]
 
 
-def sweep(
+def _run_and_show(
+    run: _Run,
     scenario: ScenarioArgument,
-    agents: AgentsOption,
-    tools: ToolCountsOption = None,
+    agents: Annotated[list[str], typer.Option("--agent", help=f"{AGENT_HELP} Repeatable.")],
+    tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    design: DesignOption = None,
+    llm_settings: LlmOption = None,
+    budget_usd: Annotated[
+        float | None, typer.Option(help="Start no further episode once this is spent.")
+    ] = None,
+    budget_tokens: Annotated[int | None, typer.Option(help="The same, in tokens.")] = None,
+    assignments: SetOption = None,
+    allow_foreign_code: ForeignCodeFlag = False,
+    out: Annotated[Path | None, typer.Option(help="A folder to store and resume the run.")] = None,
+    workers: Annotated[
+        str | None,
+        typer.Option(metavar="N|ADDRESS", help="Processes (0: this one), or a Dask scheduler."),
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="Episodes at once in each worker.")
+    ] = None,
+    fail_under: FailUnderOption = None,
+    fail_over: FailOverOption = None,
+    min_scored: MinScoredOption = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write JUnit XML, a test to an episode.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a sweep or campaigns, and print the summary. Exit if the run is cut short or fails."""
+    thresholds = Thresholds(fail_under, fail_over, min_scored, [*BUILT_IN, *asdict(Usage())])
+    with exit_if_interrupted(out), redirect_stdout(sys.stderr), catch_sweep_warnings() as spent:
+        results = run(
+            compile_scenario(scenario, assignments, allow_foreign_code),
+            agents=_label_agents(agents, model, base_url, design, llm_settings),
+            tools=None if tools is None else _parse_numbers("--tools", tools),
+            out=out,
+            workers=int(workers) if workers and re.fullmatch(r"-?\d+", workers) else workers,
+            concurrency=concurrency,
+            budget_usd=budget_usd,
+            budget_tokens=budget_tokens,
+        )
+    show_summary(results, as_json=as_json)
+    if junit:
+        results.export(junit, format="junit")
+    if spent:
+        _stop(f"Stopped, since {spent[0]}", out, 3)
+    thresholds.enforce(results)
+
+
+def _add_shared_options(choose_run: Callable[..., _Run]) -> Callable[..., None]:
+    """Return a command that has the options of `choose_run` and those of `_run_and_show`."""
+    own = signature(choose_run).parameters
+    _run, scenario, agents, tools, *others = signature(_run_and_show).parameters.values()
+
+    @wraps(choose_run)
+    def command(**given: Any) -> None:
+        run = choose_run(**{name: given.pop(name) for name in own})
+        _run_and_show(run, **given)
+
+    # Typer reads a command's options from its signature.
+    vars(command)["__signature__"] = Signature([scenario, agents, tools, *own.values(), *others])
+    return command
+
+
+@_add_shared_options
+def sweep(
     seeds: SeedsOption = "50",
     trials: Annotated[int, typer.Option(min=1, help="How often each episode is run.")] = 1,
     vary: Annotated[
@@ -75,63 +126,32 @@ def sweep(
     fault_free: Annotated[
         bool, typer.Option("--fault-free", help="Also run each episode without its faults.")
     ] = False,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    design: DesignOption = None,
-    llm_settings: LlmOption = None,
-    budget_usd: BudgetUsdOption = None,
-    budget_tokens: BudgetTokensOption = None,
-    assignments: SetOption = None,
-    allow_foreign_code: ForeignCodeFlag = False,
-    out: OutOption = None,
-    workers: WorkersOption = None,
-    concurrency: ConcurrencyOption = None,
-    fail_under: FailUnderOption = None,
-    fail_over: FailOverOption = None,
-    min_scored: MinScoredOption = None,
-    junit: JunitOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+) -> _Run:
     """Run agents over many seeds and tool counts, and summarise them."""
-    thresholds = Thresholds(fail_under, fail_over, min_scored, [*BUILT_IN, *asdict(Usage())])
-    results = run_and_show(
-        lambda: running.sweep(
-            compile_scenario(scenario, assignments, allow_foreign_code),
-            agents=label_agents(agents, model, base_url, design, llm_settings),
-            seeds=parse_seeds(seeds),
-            tools=None if tools is None else parse_numbers("--tools", tools),
-            trials=trials,
-            vary=_parse_axes(vary or []),
-            fault_free=fault_free,
-            out=out,
-            workers=parse_workers(workers),
-            concurrency=concurrency,
-            budget_usd=budget_usd,
-            budget_tokens=budget_tokens,
-        ),
-        out,
-        junit,
-        as_json,
+    axes = _parse_axes(vary or [])
+    return partial(
+        running.sweep, seeds=parse_seeds(seeds), trials=trials, vary=axes, fault_free=fault_free
     )
-    thresholds.enforce(results)
 
 
-def run_and_show(
-    run: Callable[[], Results], out: Path | None, junit: Path | None, as_json: bool
-) -> Results:
-    """Run a sweep or campaigns, and print the summary. Exit if the run was cut short."""
-    advice = f"the same command resumes from {out}" if out else "with --out it could be resumed"
+@_add_shared_options
+def campaign(
+    seeds: SeedsOption = "20",
+    episodes: Annotated[int, typer.Option(help="How many tasks each seed's campaign has.")] = 10,
+    control: Annotated[
+        bool, typer.Option(help="Also run each agent with its memory wiped.")
+    ] = True,
+) -> _Run:
+    """Run agents through a series of tasks, and show what they learn."""
+    return partial(campaigns.campaign, seeds=parse_seeds(seeds), episodes=episodes, control=control)
+
+
+@contextmanager
+def exit_if_interrupted(out: Path | None) -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr), catch_sweep_warnings() as spent:
-            results = run()
+        yield
     except KeyboardInterrupt:
-        _stop(f"Interrupted; {advice}", 130)
-    show_summary(results, as_json=as_json)
-    if junit:
-        results.export(junit, format="junit")
-    if spent:
-        _stop(f"Stopped, since {spent[0]}; {advice}", 3)
-    return results
+        _stop("Interrupted", out, 130)
 
 
 @contextmanager
@@ -153,7 +173,7 @@ def catch_sweep_warnings() -> Iterator[list[str]]:
         yield spent
 
 
-def label_agents(texts: list[str], *llm_options: Any) -> dict[str, str]:
+def _label_agents(texts: list[str], *llm_options: Any) -> dict[str, str]:
     """Return the agents by label. `LABEL=AGENT` gives one a label of the user's own."""
     found = [re.fullmatch(r"(?:([\w.+-]+)=)?(.*)", text, re.S) for text in texts]
     labels, agents = zip(*(each.groups() for each in found if each), strict=True)
@@ -165,13 +185,10 @@ def label_agents(texts: list[str], *llm_options: Any) -> dict[str, str]:
     return labelled
 
 
-def _stop(line: str, code: int) -> NoReturn:
-    warn(line)
+def _stop(reason: str, out: Path | None, code: int) -> NoReturn:
+    advice = f"the same command resumes from {out}" if out else "with --out it could be resumed"
+    warn(f"{reason}; {advice}")
     raise typer.Exit(code)
-
-
-def parse_workers(text: str | None) -> int | str | None:
-    return int(text) if text and re.fullmatch(r"-?\d+", text) else text
 
 
 def parse_seeds(text: str) -> Sequence[int]:
@@ -180,10 +197,10 @@ def parse_seeds(text: str) -> Sequence[int]:
         return range(int(count)) if count == text else train_seeds(int(count))
     if text.startswith("train"):
         raise ScenarioError(f'--seeds: expected a count such as train:50, not "{text}"')
-    return parse_numbers("--seeds", text)
+    return _parse_numbers("--seeds", text)
 
 
-def parse_numbers(option: str, text: str) -> list[int]:
+def _parse_numbers(option: str, text: str) -> list[int]:
     """Parse a list such as `1,5-8`."""
     numbers: list[int] = []
     for part in text.split(","):
