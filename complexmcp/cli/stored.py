@@ -11,10 +11,9 @@ from complexmcp.api import debugging
 from complexmcp.api.results import Results, load
 from complexmcp.cli.summary_table import show_summary
 from complexmcp.cli.thresholds import FailOverOption, FailUnderOption, MinScoredOption, Thresholds
-from complexmcp.core.errors import ScenarioError
-from complexmcp.core.user_code import load_module
+from complexmcp.core.errors import ScenarioError, errors_from
+from complexmcp.core.user_code import load_function
 from complexmcp.experiments.replay import ReplayError
-from complexmcp.scenario.section import unknown
 from complexmcp.scoring.metrics import Metric
 from complexmcp.store.database import Store
 from complexmcp.terminal.options import (
@@ -222,10 +221,5 @@ def regrade(
 
 
 def _load_metric(reference: str) -> tuple[str, Metric]:
-    source, _, name = reference.rpartition(":")
-    if not source:
-        raise ScenarioError(f'--metric: expected file.py:function, not "{reference}"')
-    functions = {key: value for key, value in vars(load_module(source)).items() if callable(value)}
-    if name not in functions:
-        raise ScenarioError(f"{source}: {unknown('function', name, functions)}")
-    return name, functions[name]
+    with errors_from("--metric"):
+        return reference.rpartition(":")[2], load_function(reference)

@@ -1,19 +1,50 @@
 """This module loads users' Python files and modules, and describes the errors that they raise."""
 
+import inspect
 import pkgutil
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from functools import lru_cache
 from hashlib import blake2b
 from importlib import import_module
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from complexmcp.core.errors import ScenarioError, did_you_mean
 
+NO_FILE = "YOUR_FILE.py"
+"""Stands for the file of a function that has none, as in a notebook."""
 _PACKAGE = Path(__file__).parent.parent
+
+
+def load_function(
+    reference: str, accepts: Callable[[object], bool] = callable
+) -> Callable[..., Any]:
+    """Load a function that is named as `file.py:name` or `module:name`."""
+    source, _, name = reference.rpartition(":")
+    if not source:
+        raise ScenarioError(f'expected "file.py:function", not "{reference[:80]}"')
+    if source == NO_FILE:
+        raise ScenarioError(
+            f"{name} was not defined at the top level of a file, so it cannot be loaded; "
+            "pass the function itself"
+        )
+    members: dict[str, Callable[..., Any]] = vars(load_module(source))
+    if not accepts(members.get(name)):
+        known = [key for key, each in members.items() if inspect.isfunction(each)]
+        advice = did_you_mean(name, known) if known else "it defines none"
+        raise ScenarioError(f'{source}: no function is named "{name[:80]}"; {advice}')
+    return members[name]
+
+
+def resolve_reference(reference: str, folder: Path) -> str:
+    """Return `file.py:name` with its file taken from a folder, or `module:name` as it is."""
+    source, _, name = reference.rpartition(":")
+    return f"{folder / Path(source).expanduser()}:{name}" if source.endswith(".py") else reference
 
 
 def load_module(source: str) -> ModuleType:

@@ -20,7 +20,7 @@ from complexmcp.baselines.process_policy import follow_process
 from complexmcp.core.errors import InfraError, ScenarioError, ToolError, errors_from
 from complexmcp.core.rng import Rng
 from complexmcp.core.trace import Call
-from complexmcp.core.user_code import find_error_line, format_with_location, load_module
+from complexmcp.core.user_code import find_error_line, format_with_location, load_function
 from complexmcp.core.values import Json, canonical
 from complexmcp.processes.binding_checks import check_binding, check_values
 from complexmcp.processes.bindings import make_arguments, match_call
@@ -218,18 +218,7 @@ def _set_conditions(diagram: Diagram, conditions: Mapping[str, str]) -> Diagram:
 
 
 def _load(code: Code) -> Callable[..., Any]:
-    function = code
-    if isinstance(function, str):
-        source, _, name = function.rpartition(":")
-        if not source:
-            raise ScenarioError(f'expected "file.py:function", not "{function[:80]}"')
-        if source == "YOUR_FILE.py":
-            raise ScenarioError(f"{name} is not at the top level of a file; pass the function")
-        members = vars(load_module(source)).items()
-        found = {key: each for key, each in members if inspect.isfunction(each)}
-        if name not in found:
-            raise ScenarioError(f"{source}: {unknown('function', name, found)}")
-        function = found[name]
+    function = load_function(code, inspect.isfunction) if isinstance(code, str) else code
     if inspect.iscoroutinefunction(function):
         raise ScenarioError("expected a plain function, not an async one")
     return function

@@ -24,9 +24,14 @@ from typing import Any, Self, cast
 from pydantic import Field, InstanceOf, model_validator
 
 from complexmcp.core.agent import TaskSolution
-from complexmcp.core.errors import FatalConfigError, InfraError, ScenarioError, did_you_mean
+from complexmcp.core.errors import FatalConfigError, InfraError, ScenarioError
 from complexmcp.core.trace import End
-from complexmcp.core.user_code import format_with_location, load_module
+from complexmcp.core.user_code import (
+    NO_FILE,
+    format_with_location,
+    load_function,
+    resolve_reference,
+)
 from complexmcp.experiments.identity import identity_of
 from complexmcp.runner import in_process
 from complexmcp.runner.source import Evidence, LiveTask, SourceContext, TaskSource, VerifierResult
@@ -36,7 +41,6 @@ from complexmcp.scenario.section import problem_at
 from complexmcp.tasks.task import Task
 from complexmcp.world.tables import derive_seed
 
-_NO_FILE = "YOUR_FILE.py"
 _MAX_REASON_CHARS = 2000
 _COMPARISONS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
 
@@ -107,10 +111,7 @@ class Python(TaskEntry):
         return self
 
     def within(self, folder: Path) -> Self:
-        source, _, name = self.python.rpartition(":")
-        if not source.endswith(".py"):
-            return self
-        return self.model_copy(update={"python": f"{folder / Path(source).expanduser()}:{name}"})
+        return self.model_copy(update={"python": resolve_reference(self.python, folder)})
 
     def with_objects(self, written: dict[str, Any]) -> dict[str, Any]:
         return written | {"python": self.given.function} if self.given else written
@@ -128,20 +129,7 @@ class CustomSource(TaskSource[Python]):
 
     @property
     def function(self) -> Callable[[int], object]:
-        if self.entry.given:
-            return self.entry.given.function
-        source = self.entry.python.rpartition(":")[0]
-        if source == _NO_FILE:
-            raise ScenarioError(
-                f"task {self.name} was not defined at the top level of a file, so it cannot be "
-                "loaded; pass the function itself in tasks"
-            )
-        members = vars(load_module(source))
-        if not callable(function := members.get(self.name)):
-            names = [name for name, each in members.items() if isinstance(each, FunctionType)]
-            advice = f"; {did_you_mean(self.name, names)}" if names else ""
-            raise ScenarioError(f'{source}: no function is named "{self.name}"{advice}')
-        return cast("Callable[[int], object]", function)
+        return self.entry.given.function if self.entry.given else load_function(self.entry.python)
 
     @property
     def given_code(self) -> object:
@@ -287,7 +275,7 @@ def locate_function(function: Callable[..., object]) -> str:
     module = sys.modules.get(getattr(function, "__module__", ""))
     file = getattr(module, "__file__", None)
     if not (module and file and file.endswith(".py") and getattr(module, name, None) is function):
-        return f"{_NO_FILE}:{name if name.isidentifier() else 'task'}"
+        return f"{NO_FILE}:{name if name.isidentifier() else 'task'}"
     if module.__package__ and module.__name__ != "__main__":
         return f"{module.__name__}:{name}"
     return f"{_shorten(file, Path.cwd())}:{name}"

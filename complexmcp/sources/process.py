@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
-from complexmcp.core.user_code import load_module
+from complexmcp.core.user_code import load_module, resolve_reference
 from complexmcp.core.values import Json
 from complexmcp.experiments.identity import identity_of
 from complexmcp.processes.constructs import CONSTRUCTS, MAX_ACTIVITIES, MAX_DEPTH
@@ -220,6 +220,4 @@ def _take_function(data: Any, key: str) -> Any:
 
 
 def _locate(reference: str | None, folder: Path) -> str | None:
-    """Return `file.py:function` with its file relative to a folder."""
-    is_file = reference and reference.rpartition(":")[0].endswith(".py")
-    return str(folder / Path(reference).expanduser()) if reference and is_file else reference
+    return reference and resolve_reference(reference, folder)

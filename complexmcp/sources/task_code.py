@@ -21,8 +21,8 @@ from complexmcp.backends.mcp import McpConnection, listing_of
 from complexmcp.backends.mcp_results import find_breakdown, result_of
 from complexmcp.backends.mcp_tools import MountedTools
 from complexmcp.core.agent import ToolResult
-from complexmcp.core.errors import InfraError, ScenarioError, did_you_mean
-from complexmcp.core.user_code import format_with_location, load_module
+from complexmcp.core.errors import InfraError, ScenarioError
+from complexmcp.core.user_code import format_with_location, load_function, resolve_reference
 from complexmcp.scenario.section import unknown
 from complexmcp.sim.clock import DaemonThreads
 from complexmcp.sources.custom import locate_function
@@ -39,21 +39,10 @@ class TaskCode:
     given: Callable[..., Any] | None = None
 
     def within(self, folder: Path) -> Self:
-        source, _, name = self.reference.rpartition(":")
-        if not source.endswith(".py"):
-            return self
-        return replace(self, reference=f"{folder / Path(source).expanduser()}:{name}")
+        return replace(self, reference=resolve_reference(self.reference, folder))
 
     def load(self) -> Callable[..., Any]:
-        if self.given is not None:
-            return self.given
-        source, _, name = self.reference.rpartition(":")
-        members = vars(load_module(source))
-        if not callable(function := members.get(name)):
-            known = [key for key, each in members.items() if inspect.isfunction(each)]
-            advice = did_you_mean(name, known) if known else "it defines none"
-            raise ScenarioError(f'{source}: no function is named "{name}"; {advice}')
-        return function  # type: ignore[no-any-return]
+        return load_function(self.reference) if self.given is None else self.given
 
     def list_arguments(self, offered: Collection[str]) -> list[str]:
         """Return the offered arguments that it names, and refuse any other that it needs."""
