@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import TypeAlias
 
@@ -75,8 +75,12 @@ class _Sample:
     def list_tools_of(self, server: str) -> tuple[str, ...]:
         return tuple(name for name, tool in self.toolbox.tools.items() if tool.server == server)
 
+    def put_on(self, server: str, make: Callable[..., Quirk], **fields: object) -> Quirk:
+        """Return a quirk that acts on all of a server's tools."""
+        return make(server=server, tools=self.list_tools_of(server), **fields)
+
     def list_arguments(self, test: Callable[[str, Task], object]) -> list[tuple[str, str]]:
-        """Return each tool with each argument in which some step passes a text that passes."""
+        """Return each tool and argument for which some step gives a text that meets a test."""
         return sorted(
             {
                 (step.tool, name)
@@ -149,56 +153,24 @@ def _vary(quirk: Quirk, **changes: object) -> Versions:
 
 def _propose_windows(sample: _Sample, rng: Rng) -> Candidates:
     start_s, length_s = rng.between(0, 3), rng.between(15, 30)
-    yield [
-        _vary(
-            MaintenanceWindow(
-                kind="quirk_maintenance",
-                tools=sample.list_tools_of(server),
-                server=server,
-                start_s=start_s,
-                length_s=length_s,
-            ),
-            length_s=length_s + 15,
-        )
-        for server in sample.list_servers()
-    ]
+    make = partial(MaintenanceWindow, kind="quirk_maintenance", start_s=start_s, length_s=length_s)
+    yield [_vary(sample.put_on(it, make), length_s=length_s + 15) for it in sample.list_servers()]
 
 
 def _propose_quotas(sample: _Sample, rng: Rng) -> Candidates:
     window_s = rng.pick((8, 10, 12, 15))
     for most in range(rng.between(3, 4), 1, -1):
-        yield [
-            _vary(
-                Quota(
-                    kind="quirk_quota",
-                    tools=sample.list_tools_of(server),
-                    server=server,
-                    most=most,
-                    window_s=window_s,
-                ),
-                most=max(2, most - 1),
-                window_s=window_s + 5,
-            )
-            for server in sample.list_servers()
-        ]
+        make = partial(Quota, kind="quirk_quota", most=most, window_s=window_s)
+        quotas = (sample.put_on(server, make) for server in sample.list_servers())
+        yield [_vary(each, most=max(2, most - 1), window_s=window_s + 5) for each in quotas]
 
 
 def _propose_formats(sample: _Sample, rng: Rng) -> Candidates:
     form, later_form = rng.sample(list(ID_FORMS), 2)
+    make = partial(Format, kind="quirk_format", form=form)
     found = {(sample.toolbox.get(tool).server, name) for tool, name in sample.list_id_arguments()}
-    yield [
-        _vary(
-            Format(
-                kind="quirk_format",
-                tools=sample.list_tools_of(server),
-                server=server,
-                argument=name,
-                form=form,
-            ),
-            form=later_form,
-        )
-        for server, name in sorted(found)
-    ]
+    formats = (sample.put_on(server, make, argument=name) for server, name in sorted(found))
+    yield [_vary(each, form=later_form) for each in formats]
 
 
 def _propose_pauses(sample: _Sample, rng: Rng) -> Candidates:
@@ -218,17 +190,9 @@ def _propose_pauses(sample: _Sample, rng: Rng) -> Candidates:
 
 def _propose_unreliable_reads(sample: _Sample, rng: Rng) -> Candidates:
     halves = [*_DIGITS, *(pair[::-1] for pair in _DIGITS)]
+    make = partial(Unreliable, kind="quirk_unreliable")
     yield [
-        _vary(
-            Unreliable(
-                kind="quirk_unreliable",
-                tools=(tool,),
-                argument=name,
-                digits=digits,
-                fallbacks=fallbacks,
-            ),
-            digits=others,
-        )
+        _vary(make(tools=(tool,), argument=name, digits=digits, fallbacks=fallbacks), digits=others)
         for (tool, name), (digits, others) in product(sample.list_id_arguments(), halves)
         if (fallbacks := sample.toolbox.fallbacks.get(tool))
         and not sample.toolbox.get(tool).traits.writes
