@@ -18,8 +18,7 @@ from complexmcp.core.errors import EndEpisode, InfraError
 from complexmcp.core.trace import Event
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.episode import Episode
-from complexmcp.runner.memory import EMPTY
-from complexmcp.runner.memory_tools import SPECS, MemoryTools
+from complexmcp.runner.memory import EMPTY, SPECS, MemoryTools
 from complexmcp.runner.run import run_episode
 from complexmcp.runner.runner import AgentSpec
 from complexmcp.scenario.load import apply_overrides

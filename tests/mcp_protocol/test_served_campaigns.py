@@ -14,7 +14,7 @@ from complexmcp.api.resolve import resolve_scenario
 from complexmcp.cli.play import BRIEFING, _introduce, _request, _text_of
 from complexmcp.mcp_server.episodes import EpisodeManager, ServedEpisode, ServedRun, StartRequest
 from complexmcp.mcp_server.http import HttpHost
-from complexmcp.runner.memory_tools import MemoryTools
+from complexmcp.runner.memory import MemoryTools
 from complexmcp.scenario.model import QUIRKS
 from complexmcp.training.rollout import Rollout
 
