@@ -5,8 +5,8 @@ from pathlib import Path
 from complexmcp.core.errors import ScenarioError
 from complexmcp.experiments.run_view import RunView
 from complexmcp.reports.atif import write_trajectories
-from complexmcp.reports.exports import write_table
 from complexmcp.reports.junit import write_junit
+from complexmcp.reports.tabular import write_table
 from complexmcp.scenario.section import unknown
 
 _BY_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".parquet": "parquet", ".xml": "junit"}

@@ -13,8 +13,14 @@ from complexmcp.core.trace import Call, Message, Turn
 from complexmcp.core.values import Json
 from complexmcp.experiments.run_view import RunView
 from complexmcp.rendering.frames import list_image_files
-from complexmcp.reports.exports import as_text, make_portable, parse_object
-from complexmcp.reports.trace_facts import describe_episode, find_model, was_answered
+from complexmcp.reports.exports import (
+    as_text,
+    describe_episode,
+    find_model,
+    make_portable,
+    parse_object,
+    was_answered,
+)
 from complexmcp.runner.episode import Episode
 
 with needs_extra("otel"):
