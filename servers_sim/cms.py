@@ -1,7 +1,7 @@
 """The CMS takes articles and their revisions from draft to the website."""
 
+import itertools
 from datetime import date, timedelta
-from itertools import product as combinations
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -99,7 +99,7 @@ def sections(row: Row) -> Section:
 
 @table("ART", size=len(_STATUSES), per=sections)
 def articles(row: Row) -> Article:
-    angle, product_index = row.distinct(tuple(combinations(_ANGLES, range(products.size))))
+    angle, product_index = row.distinct(tuple(itertools.product(_ANGLES, range(products.size))))
     product = row.other(products, product_index)
     title, status = f"{angle} {product.name}", _STATUSES[row.position]
     days = {"published": row.days_ago(30, 200), "scheduled": row.days_ago(-40, -20)}

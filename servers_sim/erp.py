@@ -1,7 +1,7 @@
 """The ERP holds customers, products, orders and stock."""
 
+import itertools
 from datetime import date
-from itertools import product as combinations
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -45,7 +45,7 @@ _GOODS: dict[str, Category] = {
     "Tent": "outdoor", "Hammock": "outdoor",
 }  # fmt: skip
 _RANGES = ("Alder", "Basalt", "Cobalt", "Dune", "Ember", "Fjord", "Garnet", "Harbor", "Indigo")
-_MODELS = tuple(combinations(_RANGES, _GOODS))
+_MODELS = tuple(itertools.product(_RANGES, _GOODS))
 
 
 class Customer(Record):

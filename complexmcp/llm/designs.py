@@ -14,8 +14,8 @@ from complexmcp.core.agent import AgentUnderTest, DynamicToolRegistry, TaskSolut
 from complexmcp.core.trace import Status, Turn
 from complexmcp.llm.call_formats import FunctionCalling, ReAct
 from complexmcp.llm.conversation import Conversation, ConversationHooks
+from complexmcp.llm.episode_memory import Call, EpisodeMemory
 from complexmcp.llm.memory import Memory
-from complexmcp.llm.memory_keeper import Call, MemoryKeeper
 from complexmcp.llm.models import (
     ContextOverflow,
     MalformedCall,
@@ -78,7 +78,7 @@ class ModelAgent(AgentUnderTest):
     instructions: str
     memory_kind: Memory | None = None
     keep_images: int | None = None
-    _keeper: MemoryKeeper | None = field(default=None, init=False)
+    _episode_memory: EpisodeMemory | None = field(default=None, init=False)
     _shown: dict[str, Spec] = field(default_factory=dict, init=False)
     _background: list[str] = field(default_factory=list, init=False)
     """In a campaign, what every speaker is told after its instructions."""
@@ -87,17 +87,17 @@ class ModelAgent(AgentUnderTest):
         if max_bytes := memory_limit_of(self.tools):
             await self._join_campaign(task_description, max_bytes)
         answer = await self._start_design(task_description).ask(task_description)
-        if self._keeper:
-            await self._keeper.finish(answer)
+        if self._episode_memory:
+            await self._episode_memory.finish(answer)
         return parse_solution(answer)
 
     async def _join_campaign(self, task: str, max_bytes: int) -> None:
         self._background.append(_SERIES)
         if self.memory_kind:
-            self._keeper = MemoryKeeper(
+            self._episode_memory = EpisodeMemory(
                 self, self.memory_kind, self.model, task, max_bytes, self.context_tokens
             )
-            if recalled := await self._keeper.begin():
+            if recalled := await self._episode_memory.begin():
                 self._background.append(recalled)
 
     def _start_design(self, task: str) -> Conversation:
@@ -144,8 +144,8 @@ class ModelAgent(AgentUnderTest):
         )
 
     async def _call(self, call: Call, name: str, arguments: dict[str, Any]) -> ToolResult:
-        if self._keeper and name not in (SEARCH.name, _ASK):
-            call = partial(self._keeper.call, call)
+        if self._episode_memory and name not in (SEARCH.name, _ASK):
+            call = partial(self._episode_memory.call, call)
         result = await call(name, arguments)
         self._guard.check(name, self._shown.get(name), result)
         return result

@@ -1,4 +1,4 @@
-"""A blueprint is a checked diagram with its bindings, and builds the process task for each seed."""
+"""A process definition is a checked diagram with its bindings, and builds each seed's task."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ Code: TypeAlias = str | Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """A blueprint holds what all the seeds of one process entry share. It can be pickled."""
+class ProcessDefinition:
+    """A process definition holds what all the seeds of one entry share. It can be pickled."""
 
     data: ProcessData = field(compare=False)
     """It has no cases yet."""
@@ -74,7 +74,7 @@ class Blueprint:
 
     @classmethod
     def read(cls, entry: Any, context: SourceContext) -> Self:
-        """Return the blueprint for a `ProcessEntry`, and warn of any flaw that it can run with."""
+        """Return the definition for a `ProcessEntry`, and warn of any flaw that it can run with."""
         with errors_from(f"process: {entry.process}"):
             path = entry.find_file()
             try:
@@ -89,7 +89,7 @@ class Blueprint:
 
     @classmethod
     def of(cls, entry: Any, diagram: Diagram, pool: Node, content: bytes, toolbox: Toolbox) -> Self:
-        """Return the blueprint for a sound diagram, which `content` tells from any other."""
+        """Return the definition for a sound diagram, which `content` tells from any other."""
         tasks = [node for node in diagram.walk(pool) if node.kind == "task"]
         bindings: dict[str, Binding] = {}
         functions: dict[str, Code] = {}
@@ -241,14 +241,14 @@ def _call_function(function: Callable[..., Any], binding: Binding, values: Json)
         raise InfraError(f"a bound function failed: {format_with_location(bug)}") from bug
 
 
-def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
+def _draw_cases(definition: ProcessDefinition, world: World) -> tuple[ProcessCase, ...]:
     """Return the cases. Each is drawn again until the agent has something to do in it."""
-    seed, count = world.seeded.episode_seed, blueprint.case_count
+    seed, count = world.seeded.episode_seed, definition.case_count
     rng = Rng(seed, "process cases")
     given: list[Json] = [{}] * count
-    if blueprint.case_data:
+    if definition.case_data:
         try:
-            given = to_jsonable_python([*islice(_load(blueprint.case_data)(world, rng), count)])
+            given = to_jsonable_python([*islice(_load(definition.case_data)(world, rng), count)])
         except Exception as error:
             raise ScenarioError(f"data: {format_with_location(error)}") from error
         if not all(isinstance(each, dict) for each in given):
@@ -260,7 +260,7 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
     def draw(index: int) -> ProcessCase:
         for attempt in range(_DRAWS_OF_A_CASE):
             case = ProcessCase(f"CASE-{first + index}", f"{seed} {index} {attempt}", given[index])
-            data = replace(blueprint.data, cases=(case,))
+            data = replace(definition.data, cases=(case,))
             if has_work_at_once(data) or try_case(data).placements:
                 return case
         raise ScenarioError("no case of it reaches an activity")
@@ -270,27 +270,27 @@ def _draw_cases(blueprint: Blueprint, world: World) -> tuple[ProcessCase, ...]:
 
 @lru_cache(maxsize=64)
 def _build(
-    blueprint: Blueprint,
+    definition: ProcessDefinition,
     seeded: InitialState,
     toolbox: Toolbox,
     latency: Latency,
     think_s: float,
 ) -> ProcessTask:
     """Return the task, with limits that follow from the oracle's run without faults."""
-    name, setup, seed, locale = blueprint.name, World(seeded), seeded.seed, seeded.locale
+    name, setup, seed, locale = definition.name, World(seeded), seeded.seed, seeded.locale
     with errors_from(f"process {name}, seed {seed}"):
-        cases = _draw_cases(blueprint, setup)
-        data = replace(blueprint.data, cases=cases, max_calls=_UNBOUNDED, time_s=_UNBOUNDED_S)
-        if data.bindings or blueprint.case_data:
-            check_values(data, dict(blueprint.conditions), toolbox)
+        cases = _draw_cases(definition, setup)
+        data = replace(definition.data, cases=cases, max_calls=_UNBOUNDED, time_s=_UNBOUNDED_S)
+        if data.bindings or definition.case_data:
+            check_values(data, dict(definition.conditions), toolbox)
         functions = {
             activity: partial(_call_function, _load(reference), data.bindings[activity])
-            for activity, reference in blueprint.functions
+            for activity, reference in definition.functions
         }
         live = LiveProcess(data, functions)
         tools = live.make_tools()
         names = {*tools, *_list_bound_tools(data, toolbox)}
-        text = write_briefing(data, blueprint.given_as)
+        text = write_briefing(data, definition.given_as)
         task = Task(name, text, (), (), (), tuple(sorted(names)), scorer="process", process=data)
         draft = ProcessTask(task, tools, live, setup, toolbox)
         calm = Scenario(tasks=(name,), locale=locale, latency=latency, think_s=think_s)
@@ -300,7 +300,7 @@ def _build(
         problem = find_error_line(result.error or "")
         is_unfinished = result.end.status != "done"
         # With no real data, nothing can stop a case short, and the replay would be wasted time.
-        if data.bindings or blueprint.case_data or blueprint.conditions or is_unfinished:
+        if data.bindings or definition.case_data or definition.conditions or is_unfinished:
             problem = problem or _explain_stop(data, result.events)
         if problem:
             raise ScenarioError(f"the oracle cannot carry it out: {problem}")

@@ -27,7 +27,7 @@ from complexmcp.world.tools import SimTool
 
 if TYPE_CHECKING:
     from complexmcp.processes.model import Diagram
-    from complexmcp.runner.process_task import Blueprint, ProcessTask
+    from complexmcp.runner.process_task import ProcessDefinition, ProcessTask
 
 MAX_CASES = 50
 _IN_PACKAGE = re.compile(r"([A-Za-z_][\w.]+):([\w.-]+)")
@@ -156,15 +156,15 @@ class ProcessSource(TaskSource[ProcessEntry]):
     entry_type = ProcessEntry
     has_own_tools = True
 
-    blueprint: Blueprint | None = None
+    definition: ProcessDefinition | None = None
     """A file is read and checked once. It is None if each seed has its own diagram."""
 
     @classmethod
     def open(cls, entry: ProcessEntry, context: SourceContext) -> Sequence[Self]:
-        from complexmcp.runner.process_task import Blueprint
+        from complexmcp.runner.process_task import ProcessDefinition
 
         is_file = isinstance(entry.process, str)
-        return [cls(entry, Blueprint.read(entry, context) if is_file else None)]
+        return [cls(entry, ProcessDefinition.read(entry, context) if is_file else None)]
 
     @property
     def name(self) -> str:
@@ -173,7 +173,7 @@ class ProcessSource(TaskSource[ProcessEntry]):
 
     @cached_property
     def revision(self) -> str:
-        revision = self.blueprint.revision if self.blueprint else ""
+        revision = self.definition.revision if self.definition else ""
         return revision + "".join(map(identity_of, self.given_code))
 
     @property
@@ -198,18 +198,18 @@ class ProcessSource(TaskSource[ProcessEntry]):
 
     def _build(self, seed: int, context: SourceContext) -> ProcessTask:
         drawn = context.initial_state(seed).episode_seed
-        blueprint = self.blueprint or _generate(self.entry, drawn, context.catalogue.toolbox)
-        return blueprint.build(seed, context)
+        definition = self.definition or _generate(self.entry, drawn, context.catalogue.toolbox)
+        return definition.build(seed, context)
 
 
 @lru_cache(maxsize=CACHED_SEEDS)
-def _generate(entry: ProcessEntry, seed: int, toolbox: Toolbox) -> Blueprint:
-    """Return a seed's blueprint. Its diagram is sound by construction, so it is not checked."""
-    from complexmcp.runner.process_task import Blueprint
+def _generate(entry: ProcessEntry, seed: int, toolbox: Toolbox) -> ProcessDefinition:
+    """Return a seed's definition. Its diagram is sound by construction, so it is not checked."""
+    from complexmcp.runner.process_task import ProcessDefinition
 
     assert isinstance(entry.process, GeneratedProcess)
     diagram = entry.process.generate(seed)
-    return Blueprint.of(entry, diagram, diagram.pools[0], str(seed).encode(), toolbox)
+    return ProcessDefinition.of(entry, diagram, diagram.pools[0], str(seed).encode(), toolbox)
 
 
 def _take_function(data: Any, key: str) -> Any:

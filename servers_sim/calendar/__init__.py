@@ -1,7 +1,7 @@
 """These tables hold rooms and their meetings. Times are HH:MM, so they sort as text."""
 
+import itertools
 from datetime import date, timedelta
-from itertools import product as combinations
 from typing import Annotated, Literal
 
 from complexmcp.authoring import Record, Row, table
@@ -14,7 +14,9 @@ Response = Literal["pending", "accepted", "declined"]
 
 _ROOMS = ("Atrium", "Boathouse", "Conservatory", "Library", "Loft", "Observatory", "Workshop")
 _TOPICS = ("Budget", "Hiring", "Launch", "Pricing", "Roadmap", "Security", "Supplier", "Website")
-_TITLES = tuple(map(" ".join, combinations(_TOPICS, ("briefing", "kickoff", "review", "sync"))))
+_TITLES = tuple(
+    map(" ".join, itertools.product(_TOPICS, ("briefing", "kickoff", "review", "sync")))
+)
 
 
 class Room(Record):

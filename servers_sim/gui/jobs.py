@@ -3,9 +3,9 @@
 Each has a variant that also lists the accessibility tree, and is otherwise the same on every seed.
 """
 
+import itertools
 from dataclasses import replace
 from datetime import timedelta
-from itertools import product as combinations
 from typing import Any, NamedTuple, get_args
 
 from complexmcp.authoring import JobBuilder, Rng, job
@@ -39,7 +39,9 @@ _HELP_DESK = (
 )  # fmt: skip
 _SENDERS = ("Sales desk", "Shop floor", "Call centre", "Accounts")
 _NEW_GOODS = tuple(
-    combinations(("Juniper", "Kestrel", "Linden", "Marble", "Nimbus"), ("Kettle", "Toaster", "Wok"))
+    itertools.product(
+        ("Juniper", "Kestrel", "Linden", "Marble", "Nimbus"), ("Kettle", "Toaster", "Wok")
+    )
 )
 
 
@@ -68,27 +70,27 @@ def gui_tickets_tree(build: JobBuilder) -> str:
 
 
 def _build_outage(build: JobBuilder) -> str:
-    office = _Office(build, "outage")
+    situation = _Situation(build, "outage")
     build.world.down_servers |= {"erp"}
     messages = []
-    for kind in office.draw_kinds("cancel", "tier", "price"):
+    for kind in situation.draw_kinds("cancel", "tier", "price"):
         if kind == "price":
-            messages.append((office.ask_for_price(), "open"))
+            messages.append((situation.ask_for_price(), "open"))
             continue
-        customer = office.take_customer()
-        if office.rng.chance(0.5):
-            office.add_namesake(customer)
-        request = office.ask(kind, customer)
+        customer = situation.take_customer()
+        if situation.rng.chance(0.5):
+            situation.add_namesake(customer)
+        request = situation.ask(kind, customer)
         build.case(customer, "routine", *request.expected)
         meaning = request.meaning | {"subject": {"Name": customer.name, "City": customer.city}}
         messages.append((build.means(_address(customer, request.text), meaning), "open"))
     for _ in range(min(1 + build.level // 2, 4)):
-        messages.append((office.recall_done_request(), "done"))
+        messages.append((situation.recall_done_request(), "done"))
     keys = [build.new_id(inbox) for _ in messages]
     for key, (text, status) in zip(keys, messages, strict=True):
-        sender = office.rng.pick(_SENDERS)
+        sender = situation.rng.pick(_SENDERS)
         build.add(inbox, Message(message_id=key, sender=sender, text=text, status=status))
-    return office.brief(
+    return situation.brief(
         "Please carry out every open request in the Inbox of the back-office application. You "
         "cannot change a request's status there, and need not. The application and the ERP's API "
         "work on the same records, but the API has been failing this morning."
@@ -96,10 +98,10 @@ def _build_outage(build: JobBuilder) -> str:
 
 
 def _build_tickets(build: JobBuilder) -> str:
-    office = _Office(build, "tickets")
-    for kind in office.draw_kinds("cancel", "tier"):
-        customer = office.take_customer()
-        key, request = customer.customer_id, office.ask(kind, customer)
+    situation = _Situation(build, "tickets")
+    for kind in situation.draw_kinds("cancel", "tier"):
+        customer = situation.take_customer()
+        key, request = customer.customer_id, situation.ask(kind, customer)
         others = [build.add(tickets, each) for each in build.world[tickets].of(key)]
         ticket = Ticket(
             ticket_id=build.new_id(tickets),
@@ -118,7 +120,7 @@ def _build_tickets(build: JobBuilder) -> str:
         assignees[ticket.ticket_id] = get_account_manager(build.world, key).employee_id
         assigned = [build.expect(tickets, id=it, assignee_id=to) for it, to in assignees.items()]
         build.case(customer, "routine", *request.expected, *assigned)
-    return office.brief(
+    return situation.brief(
         f'Please deal with every open help-desk ticket whose subject is "{TICKET_SUBJECT}". Do '
         "what it asks in the back-office application, and assign the ticket to the customer's "
         "account manager, whom only the application shows. Leave the ticket open."
@@ -133,8 +135,8 @@ class _Request(NamedTuple):
     expected: list[Any]
 
 
-class _Office:
-    """The office draws requests, each about a customer or a product of its own."""
+class _Situation:
+    """A situation draws requests, each about a customer or a product of its own."""
 
     def __init__(self, build: JobBuilder, name: str) -> None:
         self._build, self._world = build, build.world

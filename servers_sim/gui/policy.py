@@ -8,11 +8,11 @@ from servers_sim.erp import Tier
 
 Seen = dict[str, Any]
 """A widget as a picture's facts describe it."""
-Move = tuple[str, dict[str, Any]]
+Action = tuple[str, dict[str, Any]]
 """A tool and its arguments."""
 
 TICKET_SUBJECT = "For the back office"
-_ESCAPE: Move = "gui_key", {"key": "escape"}
+_ESCAPE: Action = "gui_key", {"key": "escape"}
 
 
 async def work_inbox(context: PolicyContext) -> None:
@@ -49,11 +49,11 @@ class Clerk:
     def details(self) -> dict[str, str]:
         return {each["label"]: each["value"] for each in self._all("detail")}
 
-    async def act(self, move: Move | None) -> None:
+    async def act(self, action: Action | None) -> None:
         """Take an action, and then get past any pop-up, sign-in page or wait."""
-        while move:
-            self._widgets = (await self._context.call(move[0], **move[1]))["screen"]
-            move = self._find_way_past()
+        while action:
+            self._widgets = (await self._context.call(action[0], **action[1]))["screen"]
+            action = self._find_way_past()
 
     async def read_inbox(self) -> list[str]:
         statuses: dict[str, str] = {}
@@ -133,7 +133,7 @@ class Clerk:
     async def _click(self, widget: Seen) -> None:
         await self.act(_aim_at(widget))
 
-    def _plan_entry(self, field: Seen, value: str) -> Move:
+    def _plan_entry(self, field: Seen, value: str) -> Action:
         """Return the next action that brings a field closer to holding a value."""
         if field["role"] == "select":
             options = (each for each in self._all("option") if each["label"] == value)
@@ -144,7 +144,7 @@ class Clerk:
             return "gui_key", {"key": "ctrl+a"}
         return "gui_type", {"text": value}
 
-    def _find_way_past(self) -> Move | None:
+    def _find_way_past(self) -> Action | None:
         if self._all("dialog") and len(buttons := self._all("button")) == 1:
             return _aim_at(buttons[0])
         if self._heading == "Loading…":
@@ -169,7 +169,7 @@ class Clerk:
         return next(each for each in self._all(role) if each["label"] == label)
 
 
-def _aim_at(widget: Seen) -> Move:
+def _aim_at(widget: Seen) -> Action:
     left, top, width, height = widget["box"]
     return "gui_click", {"x": left + width // 2, "y": top + height // 2}
 

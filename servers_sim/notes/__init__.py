@@ -1,6 +1,6 @@
 """The notes workspace is a tree of pages, each of which is a list of blocks."""
 
-from itertools import product as combinations
+import itertools
 from typing import Annotated, Literal
 
 from complexmcp.authoring import Record, Row, table
@@ -14,7 +14,9 @@ PageState = Literal["editable", "locked", "trashed"]
 BlockKind = Literal["paragraph", "todo"]
 
 _PROJECTS = ("Audit", "Mentoring", "Office move", "Offsite", "Rebrand", "Summer party")
-_TITLES = tuple(map(" ".join, combinations(_PROJECTS, ("checklist", "ideas", "log", "outline"))))
+_TITLES = tuple(
+    map(" ".join, itertools.product(_PROJECTS, ("checklist", "ideas", "log", "outline")))
+)
 _CHORES = (
     ("Agree on the budget", "Collect three quotes", "Draft the schedule"),
     ("Book the venue", "Brief the team leads", "Order the supplies"),

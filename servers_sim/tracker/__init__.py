@@ -1,7 +1,7 @@
 """The issue tracker holds projects, their sprints and issues, and what blocks what."""
 
+import itertools
 from datetime import date, timedelta
-from itertools import product as combinations
 from typing import Annotated, Literal, get_args
 
 from complexmcp.authoring import Record, Row, table
@@ -36,7 +36,7 @@ _CHORES = (
     "Fix a crash in", "Speed up", "Add metrics to", "Translate", "Rewrite", "Document",
     "Validate input to", "Add tests for", "Remove dead code from", "Stop timeouts in",
 )  # fmt: skip
-_TITLES = tuple(f"{chore} the {part}" for chore, part in combinations(_CHORES, _PARTS))
+_TITLES = tuple(f"{chore} the {part}" for chore, part in itertools.product(_CHORES, _PARTS))
 
 
 class Project(Record):

@@ -1,4 +1,4 @@
-"""The keeper runs a `Memory` for one episode, and holds it within the campaign's bound.
+"""This module runs a `Memory` for one episode, and holds it within the campaign's bound.
 
 An episode can be stopped at any moment, so its log is saved in the agent's memory after every call.
 A log that is still there when the next episode starts is remembered then.
@@ -39,8 +39,8 @@ _ENVELOPE_BYTES = len('{"data": , "log": }')
 _RECALLED = "From your memory of earlier tasks, which may be out of date:"
 
 
-class MemoryKeeper:
-    """The keeper gives three quarters of the bound to the memory's data, and the rest to the log.
+class EpisodeMemory:
+    """An episode's memory has three quarters of the bound for its data, and the rest for its log.
 
     A failure of the memory is logged, and the episode goes on.
     """
