@@ -1,6 +1,7 @@
 """The ERP holds customers, products, orders and stock."""
 
 import itertools
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal
 
@@ -146,7 +147,7 @@ def orders(row: Row) -> Order:
         ("pending", "paid", "shipped", "shipped"),
     )
     chosen = [row.other(products, at) for at in row.sample(range(products.size), row.between(1, 3))]
-    lines = _in_order([_line(each, row.between(1, 6)) for each in chosen])
+    lines = _in_order([make_line(each, row.between(1, 6)) for each in chosen])
     newest_day = (30, 12, 3)[row.position]
     return Order(
         order_id=row.id,
@@ -154,11 +155,11 @@ def orders(row: Row) -> Order:
         placed_on=row.days_ago(newest_day, newest_day + 8),
         status=row.pick(statuses[row.position]),
         lines=lines,
-        total=_total(lines),
+        total=total_of(lines),
     )
 
 
-def _line(product: Product, quantity: int) -> Line:
+def make_line(product: Product, quantity: int) -> Line:
     return Line(product_id=product.product_id, quantity=quantity, unit_price=product.price)
 
 
@@ -167,7 +168,8 @@ def _in_order(lines: list[Line]) -> tuple[Line, ...]:
     return tuple(sorted(lines, key=lambda line: line.product_id))
 
 
-def _total(lines: tuple[Line, ...]) -> float:
+def total_of(lines: Iterable[Line]) -> float:
+    """Add lines up in whole cents, so that the sum has no rounding error."""
     return sum(round(line.unit_price * 100) * line.quantity for line in lines) / 100
 
 
@@ -278,7 +280,7 @@ class Erp(SimServer):
         self[customers].get(customer_id)
         if len({line.product_id for line in lines}) < len(lines):
             raise ToolError(422, "A product may be on only one line of an order.")
-        priced = _in_order([_line(self[products].get(w.product_id), w.quantity) for w in lines])
+        priced = _in_order([make_line(self[products].get(w.product_id), w.quantity) for w in lines])
         for line in priced:
             self._move_stock(line.product_id, -line.quantity)
         return self[orders].create(
@@ -288,7 +290,7 @@ class Erp(SimServer):
                 placed_on=self.today,
                 status="pending",
                 lines=priced,
-                total=_total(priced),
+                total=total_of(priced),
             ),
             customer_id,
             *(line.product_id for line in priced),

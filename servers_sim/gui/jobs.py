@@ -17,9 +17,11 @@ from servers_sim.erp import (
     Stock,
     Tier,
     customers,
+    make_line,
     orders,
     products,
     stock,
+    total_of,
 )
 from servers_sim.gui.policy import TICKET_SUBJECT, work_inbox, work_tickets
 from servers_sim.gui.state import Message, get_account_manager, get_staff_code, inbox, screens
@@ -232,7 +234,7 @@ class _Situation:
         own = self._world[orders].of(customer.customer_id)
         had = [line.product_id for order in own for line in order.lines]
         return [
-            Line(product_id=it.product_id, quantity=self.rng.between(2, 12), unit_price=it.price)
+            make_line(it, self.rng.between(2, 12))
             for it in self.rng.sample([it for it in self._products if it.product_id not in had], 2)
         ]
 
@@ -243,7 +245,7 @@ class _Situation:
             placed_on=self._build.today - timedelta(self.rng.between(1, 2)),
             status="pending",
             lines=(line,),
-            total=round(line.unit_price * line.quantity, 2),
+            total=total_of([line]),
         )
         return self._build.add(orders, order).order_id
 

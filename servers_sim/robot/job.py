@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from typing import get_args
 
 from complexmcp.authoring import JobBuilder, job
-from servers_sim.erp import Category, Line, Order, Product, customers, orders, products, stock
+from servers_sim.erp import (
+    Category,
+    Order,
+    Product,
+    customers,
+    make_line,
+    orders,
+    products,
+    stock,
+    total_of,
+)
 from servers_sim.robot.floor import (
     SLOTS,
     Carton,
@@ -168,11 +178,7 @@ class _Shift:
 
     def add_orders(self) -> list[str]:
         lines = [
-            Line(
-                product_id=each.product.product_id,
-                quantity=each.sound * self.units[each.product.product_id],
-                unit_price=each.product.price,
-            )
+            make_line(each.product, each.sound * self.units[each.product.product_id])
             for each in self.items
             if not each.is_delivery
         ]
@@ -185,7 +191,7 @@ class _Shift:
                 placed_on=self.build.today,
                 status="paid",
                 lines=own,
-                total=round(sum(line.quantity * line.unit_price for line in own), 2),
+                total=total_of(own),
             )
             order_ids.append(self.build.add(orders, order).order_id)
         return order_ids

@@ -41,36 +41,50 @@ def receive_delivery(plan: Plan) -> str:
 @recipe
 def restock_from_chart(plan: Plan) -> str:
     """Find the longest bar of a chart, and book in as many units of its product."""
-    return _restock_best_seller(plan)
+    chart_id, chart = _view_chart(plan, "bars")
+    best = chart["bars"].largest("units")
+    found = plan.call("erp_search_products", query=best["name"])["items"].where(name=best["name"])
+    plan.call("erp_receive_stock", product_id=found["product_id"], quantity=best["units"])
+
+    plan.answer("best_seller_product_id", "id", found["product_id"])
+    plan.answer("best_seller_units", "number", best["units"], "how many it sold")
+    return (
+        f"Chart {chart_id} shows last week's sales in our shop. The supplier has replaced every "
+        "unit that the best seller sold, so book that many units of it into stock."
+    )
 
 
 @recipe
 def escalate_from_chart(plan: Plan) -> str:
     """Find the line that crosses a chart's limit, and declare an incident on its service."""
-    return _escalate_backlog(plan)
+    chart_id, chart = _view_chart(plan, "lines")
+    incident = _declare_incident(plan, chart["over_limit"], "Queue over limit", "major")
+
+    plan.answer("queue_incident_id", "id", incident["incident_id"])
+    plan.answer("queue_peak", "number", chart["peak"], "that service's highest reading")
+    return (
+        f"In chart {chart_id}, one service's queue goes over the limit. Declare a new major "
+        'incident on that service, with the title "Queue over limit".'
+    )
 
 
 @recipe
 def escalate_from_dashboard(plan: Plan) -> str:
     """Find a dashboard's red tile, and declare an incident on its service."""
-    return _escalate_red_tile(plan)
+    chart_id, dashboard = _view_chart(plan, "dashboard")
+    incident = _declare_incident(plan, dashboard["red"], "Red on the dashboard", "critical")
+
+    plan.answer("red_incident_id", "id", incident["incident_id"])
+    plan.answer("red_reading", "number", dashboard["reading"], "the number on the red tile")
+    return (
+        f"One service is red on dashboard {chart_id}. Declare a new critical incident on it, "
+        'with the title "Red on the dashboard".'
+    )
 
 
 @recipe
 def clear_scans(plan: Plan) -> str:
     """Tell three scans apart, and deal with each as an invoice or a delivery note."""
-    return _clear_batch(plan)
-
-
-@recipe
-def morning_round(plan: Plan) -> str:
-    """Act on six pictures: three scans, two charts and a dashboard."""
-    parts = (_clear_batch, _restock_best_seller, _escalate_backlog, _escalate_red_tile)
-    requests = [f"{number}. {part(plan)}" for number, part in enumerate(parts, 1)]
-    return "\n".join(["There are four things to do this morning, in any order.", *requests])
-
-
-def _clear_batch(plan: Plan) -> str:
     batch_id = plan.pick(scan_batches).scan_batch_id
     listed = plan.call("list_scans", scan_batch_id=batch_id)["items"]
     scans = [plan.call("view_scan", scan_id=each["scan_id"])["image"] for each in listed]
@@ -80,6 +94,14 @@ def _clear_batch(plan: Plan) -> str:
         f"Deal with every invoice and delivery note in the batch of scans {batch_id}. "
         f"{_INVOICE_RULE} {_DELIVERY_RULE}"
     )
+
+
+@recipe
+def morning_round(plan: Plan) -> str:
+    """Act on six pictures: three scans, two charts and a dashboard."""
+    parts = (clear_scans, restock_from_chart, escalate_from_chart, escalate_from_dashboard)
+    requests = [f"{number}. {part.solve(plan)}" for number, part in enumerate(parts, 1)]
+    return "\n".join(["There are four things to do this morning, in any order.", *requests])
 
 
 def _settle_invoices(plan: Plan, invoices: list[Ref]) -> None:
@@ -112,44 +134,6 @@ def _receive_deliveries(plan: Plan, notes: Iterable[Ref]) -> None:
         plan.call("erp_receive_stock", product_id=line["product_id"], quantity=line["quantity"])
     units = derive(sum, [line["quantity"] for line in lines])
     plan.answer("units_delivered", "number", units, "all that you booked in from delivery notes")
-
-
-def _restock_best_seller(plan: Plan) -> str:
-    chart_id, chart = _view_chart(plan, "bars")
-    best = chart["bars"].largest("units")
-    found = plan.call("erp_search_products", query=best["name"])["items"].where(name=best["name"])
-    plan.call("erp_receive_stock", product_id=found["product_id"], quantity=best["units"])
-
-    plan.answer("best_seller_product_id", "id", found["product_id"])
-    plan.answer("best_seller_units", "number", best["units"], "how many it sold")
-    return (
-        f"Chart {chart_id} shows last week's sales in our shop. The supplier has replaced every "
-        "unit that the best seller sold, so book that many units of it into stock."
-    )
-
-
-def _escalate_backlog(plan: Plan) -> str:
-    chart_id, chart = _view_chart(plan, "lines")
-    incident = _declare_incident(plan, chart["over_limit"], "Queue over limit", "major")
-
-    plan.answer("queue_incident_id", "id", incident["incident_id"])
-    plan.answer("queue_peak", "number", chart["peak"], "that service's highest reading")
-    return (
-        f"In chart {chart_id}, one service's queue goes over the limit. Declare a new major "
-        'incident on that service, with the title "Queue over limit".'
-    )
-
-
-def _escalate_red_tile(plan: Plan) -> str:
-    chart_id, dashboard = _view_chart(plan, "dashboard")
-    incident = _declare_incident(plan, dashboard["red"], "Red on the dashboard", "critical")
-
-    plan.answer("red_incident_id", "id", incident["incident_id"])
-    plan.answer("red_reading", "number", dashboard["reading"], "the number on the red tile")
-    return (
-        f"One service is red on dashboard {chart_id}. Declare a new critical incident on it, "
-        'with the title "Red on the dashboard".'
-    )
 
 
 def _view_chart(plan: Plan, kind: ChartKind) -> tuple[str, Ref]:

@@ -17,6 +17,7 @@ from complexmcp.authoring import (
     table,
     tool,
 )
+from servers_sim.search import search
 
 Status = Literal["active", "suspended", "deleted"]
 PersonId = Annotated[str, "A person's id, such as PER-123456."]
@@ -163,13 +164,9 @@ class Identity(SimServer):
         limit: Limit = 20,
     ) -> Page[Person]:
         """Find people in the directory. `listed_at` is the time of a last day entered today."""
-        found = (
-            each
-            for each in self[people]
-            if query.strip().casefold() in f"{each.name} {each.email}".casefold()
-            and last_day in (None, each.last_day)
-            and (each.listed_at or not listed_today)
-        )
+        named = search(self[people], query, lambda each: f"{each.name} {each.email}")
+        leaving = (each for each in named if last_day in (None, each.last_day))
+        found = (each for each in leaving if each.listed_at or not listed_today)
         return page(found, cursor, limit)
 
     @tool

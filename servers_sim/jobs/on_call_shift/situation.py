@@ -28,7 +28,6 @@ _WITHOUT_REPLAYS = ("noise", "restart", "maintenance", "colleague", "recovered")
 _URGENT = ("time_limit", "coming_freeze")
 _TOOLS = [name for name in vars(server.Pager) if name.startswith("pager_")]
 _MINUTE = 60
-_HOUR = 3600
 
 
 @job(policy=work_shift, tools=[*_TOOLS, *DOCUMENT_TOOLS, *MAIL_TOOLS, *USER_TOOLS])
