@@ -1,26 +1,6 @@
-import shlex
-import sys
-
 import pytest
 
 import complexmcp as cm
-from complexmcp.cli import main
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    """Run the command, check its exit code, and return what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", shlex.split(f"complexmcp {line}"))
-        with pytest.raises(SystemExit) as exited:
-            main()
-        assert exited.value.code == code
-        return capfd.readouterr()
-
-    return run
 
 
 def test_the_command_stores_campaigns_that_replay_and_can_gain_a_control(command):

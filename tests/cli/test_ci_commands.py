@@ -1,8 +1,6 @@
 """`diff`, and thresholds on any metric."""
 
 import json
-import shlex
-import sys
 from math import comb
 
 import numpy as np
@@ -11,7 +9,6 @@ from junitparser import JUnitXml
 
 import complexmcp as cm
 from complexmcp.baselines import BASELINES
-from complexmcp.cli import main
 from complexmcp.experiments.significance import adjust_by_holm, compute_p_value
 from tests.agents import scenario
 
@@ -32,22 +29,6 @@ def store(out, fails=(), down=(), label="mine", seeds=10, given=CALM, **options)
 
     seeds = range(seeds) if isinstance(seeds, int) else seeds
     cm.sweep(given, agents={label: Agent}, seeds=seeds, out=out, workers=0, **options)
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", shlex.split(f"complexmcp {line}"))
-        with pytest.raises(SystemExit) as exited:
-            main()
-        printed = capfd.readouterr()
-        assert exited.value.code == code, printed
-        return printed
-
-    return run
 
 
 @pytest.mark.parametrize(("count", "code"), [(0, 0), (5, 0), (6, 1)])

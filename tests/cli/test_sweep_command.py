@@ -1,11 +1,8 @@
 import json
-import shlex
-import sys
 
 import pytest
 
 import complexmcp as cm
-from complexmcp.cli import main
 
 AGENTS = """
 import complexmcp as cm
@@ -24,20 +21,9 @@ class DownAt30Tools(cm.AgentUnderTest):
 
 
 @pytest.fixture
-def sweep(monkeypatch, capfd, tmp_path):
-    """Run the command, check its exit code, and return what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
+def sweep(command, tmp_path):
     (tmp_path / "mine.py").write_text(AGENTS)
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", shlex.split(f"complexmcp sweep --workers 0 {line}"))
-        with pytest.raises(SystemExit) as exited:
-            main()
-        assert exited.value.code == code
-        return capfd.readouterr()
-
-    return run
+    return lambda line, code=0: command(f"sweep --workers 0 {line}", code)
 
 
 def test_every_option_is_an_axis_of_the_stored_run(sweep):

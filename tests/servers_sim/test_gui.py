@@ -131,7 +131,11 @@ def test_the_policy_meets_each_fault_and_gets_past_it(job, kind):
     for seed in SEEDS:
         episode = cm.run(scenario(job, 4, fault), agent="oracle", seed=seed)
         assert episode.metrics.success
-        assert kind == "layout_shift" or len(episode.calls) > len(episode.task.golden_path)
+        calls, golden = episode.calls, episode.task.golden_path
+        if kind == "layout_shift":  # It moves the clicks, and may cost no further call.
+            assert [it.arguments for it in calls] != [it.arguments for it in golden]
+        else:
+            assert len(calls) > len(golden)
 
 
 def repeat_golden_path(task):
