@@ -49,7 +49,7 @@ class Factory:
     def __call__(self, tools: DynamicToolRegistry) -> AgentUnderTest:
         with needs_extra("llm"):
             from complexmcp.llm.designs import INSTRUCTIONS, ModelAgent
-            from complexmcp.llm.vision import check_vision_by_name
+            from complexmcp.llm.vision import explain_no_vision
 
         settings: dict[str, Any] = {
             **_DEFAULTS,
@@ -60,7 +60,7 @@ class Factory:
         ranker, memory = resolve_ranker(settings["ranker"]), settings.get("memory")
         own["memory_kind"] = MEMORIES[memory] if isinstance(memory, str) else memory
         own["keep_images"] = read_keep_images(settings)
-        if not settings.get("vision") and check_vision_by_name(self._model_name):
+        if not settings.get("vision") and explain_no_vision(self._model_name):
             own["keep_images"] = 0
         return ModelAgent(tools, self._open_model(), ranker=ranker, **own)
 
@@ -76,12 +76,10 @@ class Factory:
         if vision := self.options.get("vision"):
             return
         with needs_extra("llm"):
-            from complexmcp.llm.vision import check_vision_by_name, check_vision_by_probe
+            from complexmcp.llm.vision import explain_failed_probe, explain_no_vision
 
-        reason = (
-            "it has vision=false" if vision is False else check_vision_by_name(self._model_name)
-        )
-        if reason := reason or (check_vision_by_probe(self._open_model()) if may_probe else None):
+        reason = "it has vision=false" if vision is False else explain_no_vision(self._model_name)
+        if reason := reason or (explain_failed_probe(self._open_model()) if may_probe else None):
             raise NoVision(
                 f"{self._model_name} cannot see the images that {tool} returns: {reason}. "
                 "Use a model with vision or, if this one has it, set vision=true"

@@ -61,12 +61,12 @@ class ImageGuard:
             )
 
 
-def check_vision_by_name(name: str) -> str | None:
+def explain_no_vision(name: str) -> str | None:
     """Return why a model of this name cannot see, if that is known."""
     return "it is a text-only model" if _WITHOUT_VISION.search(name) else None
 
 
-def check_vision_by_probe(model: Model) -> str | None:
+def explain_failed_probe(model: Model) -> str | None:
     """Return why a model cannot see, or None if it can. An unknown one is asked to read a number.
 
     It must read it right, since some servers drop an image and say nothing.
