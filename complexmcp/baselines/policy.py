@@ -25,7 +25,7 @@ from complexmcp.sim.injector import select_tools
 from complexmcp.tasks.jobs import Policy
 from complexmcp.world.tools import Tool
 
-_MOST_TRIES = 8
+_MAX_TRIES = 8
 
 
 class Attempt(NamedTuple):
@@ -136,11 +136,11 @@ class PolicyContext:
         self, tool: Tool, arguments: dict[str, Json], *, may_be_missing: bool = False
     ) -> ToolResult:
         """Return the first true reply to a call, or raise `Stuck`."""
-        for failures in range(1, _MOST_TRIES + 1):
+        for failures in range(1, _MAX_TRIES + 1):
             result, wait_s = await self._try(tool, arguments)
             if result and (not result.is_error or (may_be_missing and is_final(result))):
                 return result
-            if failures == _MOST_TRIES or (result and read_status(result) in (410, 422)):
+            if failures == _MAX_TRIES or (result and read_status(result) in (410, 422)):
                 break
             await asyncio.sleep(wait_s or compute_backoff_s(failures))
         raise Stuck
@@ -162,7 +162,7 @@ class PolicyContext:
     async def _write_and_confirm(self, tool: Tool, arguments: dict[str, Json]) -> ToolResult:
         """Send a write until its read-back gains or loses a value that the write names."""
         before = await self._read_back(tool, arguments)
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             result = await self._send(tool, arguments)
             await asyncio.sleep(self._cues.read_provisional_s(result))
             after = await self._read_back(tool, arguments)

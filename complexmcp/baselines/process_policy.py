@@ -18,12 +18,12 @@ from complexmcp.baselines.scripted import (
 from complexmcp.core.agent import DynamicToolRegistry, TaskSolution
 from complexmcp.core.values import Json
 from complexmcp.processes.bindings import make_arguments
-from complexmcp.processes.engine import Token
 from complexmcp.processes.run import CaseRun, ProcessRun
 from complexmcp.processes.server import CASE_TOOL, WAIT_TOOL, LiveProcess
+from complexmcp.processes.tokens import Token
 
-_MOST_REFUSALS = 3
-_MOST_FAILURES = 127
+_MAX_REFUSALS = 3
+_MAX_FAILURES = 127
 """With back-off, that is an hour of trying a tool that does not say when it will be back."""
 _NOTHING_WRITTEN = (None, 401, 429, 503)
 
@@ -135,8 +135,8 @@ class _Follower:
         retry_s = now_s + (attempt.wait_s or compute_backoff_s(self._failures[tool]))
         if (
             (error and read_status(error) == HTTPStatus.GONE)
-            or self._refusals[tool] >= _MOST_REFUSALS
-            or (self._failures[tool] >= _MOST_FAILURES and not attempt.wait_s)
+            or self._refusals[tool] >= _MAX_REFUSALS
+            or (self._failures[tool] >= _MAX_FAILURES and not attempt.wait_s)
             or retry_s >= self._context.scenario.limits.time_s - self._longest_call_s
         ):
             self._blocked.add(tool)

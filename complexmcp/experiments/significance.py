@@ -7,7 +7,7 @@ import numpy as np
 
 from complexmcp.experiments.intervals import Floats
 
-_MOST_ENUMERATED = 16
+_MAX_ENUMERATED = 16
 _BATCHES, _DRAWS = 100, 200
 
 
@@ -23,7 +23,7 @@ def compute_p_value(differences: Floats) -> float:
         fewer = min(int((changed < 0).sum()), int((changed > 0).sum()))
         return min(1.0, 2 * sum(math.comb(count, k) for k in range(fewer + 1)) / (1 << count))
     seen = abs(changed.sum()) - 1e-9 * sizes.sum()  # Rounding must not break a tie.
-    if count <= _MOST_ENUMERATED:
+    if count <= _MAX_ENUMERATED:
         signs = (np.arange(1 << count)[:, None] >> np.arange(count) & 1) * 2 - 1
         return float((np.abs(signs @ sizes) >= seen).mean())
     rng = np.random.default_rng(0)

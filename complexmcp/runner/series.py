@@ -16,7 +16,7 @@ from complexmcp.tasks.task import Step, Task
 from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState
 
-MOST_DRAWS = 200
+MAX_DRAWS = 200
 """How often an episode's task is drawn before its source counts as used up."""
 COMPARED_DRAWS = 12
 """How many draws are searched for a task that repeats none of the earlier episodes' reads."""
@@ -69,7 +69,7 @@ class Series:
     def _draw(self, source: TaskSource[Any], episode: int) -> Iterator[tuple[InitialState, Task]]:
         """Yield new tasks, until one repeats no read or enough have been compared."""
         has_any = False
-        for attempt in range(MOST_DRAWS):
+        for attempt in range(MAX_DRAWS):
             if has_any and attempt >= COMPARED_DRAWS:
                 return
             seeded = self._company.for_episode(episode, attempt)

@@ -12,7 +12,7 @@ from complexmcp.tasks.cases import Case, Expectation, JobData
 
 _NEEDLESS_QUESTION_CALLS = 5
 """A question that did not need asking costs as much efficiency as this many calls."""
-_MOST_REASONS = 20
+_MAX_REASONS = 20
 
 
 class JobScorer(Scorer, name="job"):
@@ -57,8 +57,8 @@ class JobScorer(Scorer, name="job"):
     def explain_failure(self, review: Review) -> Failure:
         wrong = [case for case in review.cases if not case.correct]
         reasons = [f"Case {it.id} ({it.skill}) ended wrong: {it.problem}." for it in wrong]
-        if len(reasons) > _MOST_REASONS:
-            reasons[_MOST_REASONS:] = [f"So did {len(reasons) - _MOST_REASONS} more cases."]
+        if len(reasons) > _MAX_REASONS:
+            reasons[_MAX_REASONS:] = [f"So did {len(reasons) - _MAX_REASONS} more cases."]
         if review.end.status == "done":
             return Failure("wrong_case", reasons)
         cause = "gave_up" if review.end.status == "blocked" else "over_refusal"

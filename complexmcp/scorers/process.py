@@ -5,7 +5,7 @@ from complexmcp.scoring.feasibility import met_a_blocker
 from complexmcp.scoring.review import CaseResult, Failure, Review, Scorer
 from complexmcp.scoring.state import StateGrade
 
-_MOST_REASONS = 20
+_MAX_REASONS = 20
 
 
 class ProcessScorer(Scorer, name="process"):
@@ -49,8 +49,8 @@ class ProcessScorer(Scorer, name="process"):
 
     def explain_failure(self, review: Review) -> Failure:
         reasons = [deviation.reason for deviation in review.deviations]
-        if len(reasons) > _MOST_REASONS:
-            reasons[_MOST_REASONS:] = [f"There were {len(reasons) - _MOST_REASONS} more."]
+        if len(reasons) > _MAX_REASONS:
+            reasons[_MAX_REASONS:] = [f"There were {len(reasons) - _MAX_REASONS} more."]
         status = review.end.status
         if status == "done" or (status == "blocked" and _was_blocked(review)):
             return Failure(review.deviations[0].kind if reasons else "collateral", reasons)

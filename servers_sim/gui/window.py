@@ -17,7 +17,7 @@ KEYS = (
 )  # fmt: skip
 _SCROLLS = {"up": -1, "down": 1, "pageup": -6, "pagedown": 6, "home": -10_000, "end": 10_000}
 _ALIASES = {"return": "enter", "esc": "escape", "control+a": "ctrl+a", "cmd+a": "ctrl+a"}
-_MOST_CHARACTERS = 100
+_MAX_CHARACTERS = 100
 
 
 class Window:
@@ -184,7 +184,7 @@ class Window:
         self._change(focus=keys[place % len(keys)], is_selected=True, is_menu_open=False)
 
     def _enter(self, label: str, value: str, is_menu_open: bool = False) -> None:
-        entries = tuple((dict(self.screen.entries) | {label: value[:_MOST_CHARACTERS]}).items())
+        entries = tuple((dict(self.screen.entries) | {label: value[:_MAX_CHARACTERS]}).items())
         self._change(entries=entries, is_selected=False, is_menu_open=is_menu_open, first_row=0)
 
     def _change(self, **fields: Any) -> None:

@@ -31,7 +31,7 @@ from servers_sim.robot.goals import ROBOT_ID, Robot, goals, robots
 from servers_sim.robot.policy import work_shift
 from servers_sim.warehouse import picks
 
-_MOST_PRODUCTS = 20
+_MAX_PRODUCTS = 20
 """Above this level, there are more cartons of each product."""
 _LINES_PER_ORDER = 2
 _NEEDED_PER_BAY = 4
@@ -95,7 +95,7 @@ class _Shift:
         self.floor = Floor(build.add(waypoints, each) for each in self._lay_out())
 
     def _draw_items(self) -> list[Item]:
-        count = min(self.build.level, _MOST_PRODUCTS)
+        count = min(self.build.level, _MAX_PRODUCTS)
         each, extra = divmod(self.build.level, count)
         return [
             Item(product, at % 3 == 2, each + (at < extra), int(self.rng.chance(0.6)))

@@ -41,7 +41,7 @@ _SKILLS_BY_LEVEL = (
 )
 """Each level brings in more skills. Every skill is a method of `_Day` that adds its cases."""
 _TOOLS = [name for name in vars(Fulfilment) if name.startswith("fulfilment_")]
-_MOST_ROUNDS = 8
+_MAX_ROUNDS = 8
 
 
 @job(policy=fulfil_orders, tools=[*_TOOLS, *DOCUMENT_TOOLS, *MAIL_TOOLS, *USER_TOOLS])
@@ -97,7 +97,7 @@ class _Day:
         self._doubt = rng.between(2, 3)
         self._drafts: list[_Draft] = []
         self._items: dict[str, ShelfItem] = {}
-        self._rounds = self._time_rounds(min(_MOST_ROUNDS, 1 + level // 2))
+        self._rounds = self._time_rounds(min(_MAX_ROUNDS, 1 + level // 2))
         self._last = len(self._rounds)
         self._vans = [self._van(1 + number // 2, 0) for number in range(2 * self._last)]
         self._plentiful = [self._item(0, is_doubted=rng.chance(0.6)) for _ in range(3 * level)]
