@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import complexmcp as cm
 from complexmcp.cli import app
-from complexmcp.reports import exports
+from complexmcp.reports import tabular
 from tests.agents import agent_of, scenario
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1"]
@@ -59,7 +59,7 @@ def test_a_spreadsheet_meets_no_formula_but_keeps_negative_numbers(tmp_path):
     ],
 )
 def test_odd_text_and_numbers_break_no_format(tmp_path, monkeypatch, suffix, read, text):
-    monkeypatch.setattr(exports, "_BATCH", 1)
+    monkeypatch.setattr(tabular, "_BATCH", 1)
     mixed = iter([None, 1, "two"])
     metrics = {"endless": lambda _: -math.inf, "status": lambda _: next(mixed)}
     results = run_of(ODD, {"x": math.nan, "y": "\ud800"}, metrics=metrics)
@@ -89,7 +89,7 @@ def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(tmp_path, name
         return results.episode(seed=0)
 
     with pytest.raises(cm.ScenarioError, match="No space left"):
-        exports.write_table(replace(results._view, episode_at=fail_second), path, path.suffix[1:])
+        tabular.write_table(replace(results._view, episode_at=fail_second), path, path.suffix[1:])
     assert ([*tmp_path.iterdir()], path.read_bytes()) == ([path], before)
 
 
