@@ -7,9 +7,11 @@ telemetry or its check for updates.
 import json
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import aclosing, asynccontextmanager
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import anyio
 import httpx2
@@ -23,12 +25,14 @@ from complexmcp.core.errors import ScenarioError, errors_from, needs_extra
 from complexmcp.core.values import Json
 from complexmcp.mcp_client.config import HttpSettings
 from complexmcp.mcp_client.server_process import MAX_LINE_BYTES
-from complexmcp.scenario.load import read_large_text
+from complexmcp.scenario.load import explain_yaml_error, keep_as_text, read_large_text
 
 MAX_OPENAPI_BYTES = 20_000_000
+MAX_OPERATIONS = 10_000
 
 _READS = ("GET", "HEAD")
 _IDEMPOTENT = (*_READS, "PUT", "DELETE")
+_METHODS = ("get", "head", "put", "delete", "post", "patch", "options", "trace")
 _BREAKDOWN_STATUSES = (401, 402, 407, 408, 429)
 """Like a redirect or a 5xx, these say nothing about what the agent asked."""
 
@@ -45,6 +49,8 @@ class OpenApiServer:
         self._http = _ApiClient(settings)
         with errors_from(str(file)):
             spec = _read_spec(file)
+            if (operations := _count_operations(spec)) > MAX_OPERATIONS:
+                raise ScenarioError(f"it may have {MAX_OPERATIONS:,} operations at the most")
             try:
                 _drop_parameters(spec, {name.lower() for name in settings.headers})
                 OpenAPIProvider(
@@ -52,6 +58,8 @@ class OpenApiServer:
                 )
             except Exception as error:
                 raise ScenarioError(f"not a valid OpenAPI file: {_describe(error)[:300]}") from None
+            if operations and not self._tools:
+                raise ScenarioError("none of its operations makes a tool; FastMCP has logged why")
             if not self._tools:
                 raise ScenarioError('it has no operation under "paths"')
 
@@ -151,44 +159,76 @@ def _read_spec(file: Path) -> dict[str, Json]:
     if not (isinstance(spec, dict) and str(spec.get("openapi")).startswith("3.")):
         raise ScenarioError('expected an OpenAPI 3 file, with a key such as "openapi: 3.1.0"')
     for each in _walk(spec):
-        if isinstance(target := each.get("$ref"), str) and not target.startswith("#"):
-            raise ScenarioError(
-                f'$ref "{target[:80]}" is outside the file, and is not fetched; '
-                "bundle the description into one file"
-            )
+        if isinstance(target := each.get("$ref"), str):
+            _check_reference(target, spec)
+    if isinstance(spec["openapi"], float):  # As in `openapi: 3.1`.
+        spec["openapi"] = f"{spec['openapi']}.0"
     if isinstance(info := spec.get("info"), dict):  # YAML reads `version: 1.0` as a number.
         info["version"] = str(info.get("version"))
     return spec
 
 
+def _check_reference(target: str, spec: dict[str, Json]) -> None:
+    """Refuse a `$ref` that leads outside or to no component, which would leave a tool no schema."""
+    if not target.startswith("#"):
+        raise ScenarioError(
+            f'$ref "{target[:80]}" is outside the file, and is not fetched; '
+            "bundle the description into one file"
+        )
+    if target.startswith("#/components/"):
+        holder: Json = spec
+        for part in unquote(target).split("/")[1:4]:
+            name = part.replace("~1", "/").replace("~0", "~")
+            if not isinstance(holder, dict) or name not in holder:
+                raise ScenarioError(f'$ref "{target[:80]}" names nothing in the file')
+            holder = holder[name]
+
+
+def _count_operations(spec: dict[str, Json]) -> int:
+    items = paths.values() if isinstance(paths := spec.get("paths"), dict) else ()
+    return sum(key in _METHODS for item in items if isinstance(item, dict) for key in item)
+
+
 def _parse(text: str) -> Json:
+    try:
+        as_json = text if text.lstrip().startswith("{") else _convert_yaml(text)
+        return json.loads(replace_lone_surrogates(as_json))
+    except RecursionError:
+        raise ScenarioError("it is nested too deeply, or an alias holds itself") from None
+    except ScenarioError:
+        raise
+    except ValueError as error:
+        raise ScenarioError(f"not valid JSON: {error}") from None
+
+
+@lru_cache(maxsize=4)
+def _convert_yaml(text: str) -> str:
+    """Return YAML as JSON. Each episode reads the file again, and parsing a large one is slow."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
+    yaml = YAML(typ="safe", pure=True)
     try:
-        if not text.lstrip().startswith("{"):
-            yaml = YAML(typ="safe", pure=True)
-            if (root := yaml.compose(text)) is None:
-                return None
-            if _measure(root, {}) > MAX_OPENAPI_BYTES:
-                raise ValueError(f"its aliases expand to over {MAX_OPENAPI_BYTES:,} characters")
-            data = yaml.constructor.construct_document(root)
-            text = json.dumps(data, default=str)  # Status codes and dates become text.
-        return json.loads(replace_lone_surrogates(text))
-    except RecursionError:
-        raise ScenarioError("it is nested too deeply, or an alias holds itself") from None
-    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
-        problem = " ".join(str(error).split())[:300]
-        raise ScenarioError(f"cannot be read as JSON or YAML: {problem}") from None
+        if (root := yaml.compose(text)) is None:
+            return "null"
+        if _prepare(root, {}) <= MAX_OPENAPI_BYTES:
+            return json.dumps(yaml.constructor.construct_document(root))
+    except (YAMLError, ValueError, TypeError, LookupError, OverflowError, AssertionError) as error:
+        raise ScenarioError(explain_yaml_error(error, text)) from None
+    raise ScenarioError(f"its aliases expand to over {MAX_OPENAPI_BYTES:,} characters")
 
 
-def _measure(node: Any, known: dict[int, int]) -> int:
-    """Return about how long a YAML node is as JSON. What an alias repeats is measured only once."""
+def _prepare(node: Any, known: dict[int, int]) -> int:
+    """Keep the text in a YAML node as it was written, and return about how long it is as JSON.
+
+    What an alias repeats is visited only once.
+    """
     if node.id == "scalar":
+        keep_as_text(node)
         return len(node.value) + 1
     if id(node) not in known:
         parts = chain.from_iterable(node.value) if node.id == "mapping" else node.value
-        known[id(node)] = 2 + sum(_measure(each, known) for each in parts)
+        known[id(node)] = 2 + sum(_prepare(each, known) for each in parts)
     return known[id(node)]
 
 

@@ -20,7 +20,10 @@ MAX_EXPANDED_CHARS = 400_000
 
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_NON_JSON_KINDS = ("binary", "timestamp", "value")
+_NO_BREAK_SPACE = "a no-break space, which YAML does not take for a space"
 _TEXT_KEYS = {"after", "args", "env", "exact", "free", "headers", "id", "ids", "name", "only"}
+_TEXT_KEYS |= {"pool", "read_only"}
 _JSON_KEYS = {"answer", "arguments", "yields"}
 """These keys take both text and numbers, so only a value's spelling says which it is."""
 _OPEN_KEYS = {"env", "headers", *_JSON_KEYS}
@@ -115,12 +118,23 @@ def parse_yaml(text: str | bytes, key: str = "") -> Any:
         raise
     # The parser lets Python's own errors out for mistakes such as `!!bool maybe` and `%YAML 1.3`.
     except (YAMLError, ValueError, TypeError, LookupError, OverflowError, AssertionError) as error:
-        place = _position(getattr(error, "problem_mark", None))
-        problem = " ".join(str(getattr(error, "problem", None) or error).split())
-        if problem.startswith("maximum depth"):
-            raise ScenarioError(place + _TOO_DEEP) from None
-        advice = _suggest_fix(problem, text)
-        raise ScenarioError(f"{place}not valid YAML: {problem[:200]}{advice}") from None
+        raise ScenarioError(explain_yaml_error(error, text)) from None
+
+
+def explain_yaml_error(error: Exception, text: str | bytes) -> str:
+    """Return the place of a mistake that the parser found in `text`, its kind, and any fix."""
+    place = _position(getattr(error, "problem_mark", None))
+    problem = " ".join(str(getattr(error, "problem", None) or error).split())
+    if problem.startswith("maximum depth"):
+        return place + _TOO_DEEP
+    return f"{place}not valid YAML: {problem[:200]}{_suggest_fix(problem, text)}"
+
+
+def keep_as_text(scalar: Any) -> None:
+    """Make a YAML scalar text if JSON cannot spell it so, as with a date or the digits 007."""
+    kind = _kind(scalar)
+    if kind in _NON_JSON_KINDS or (kind == "int" and not _survives_as_a_number(scalar.value)):
+        scalar.tag = _TEXT_TAG
 
 
 class _NodeChecker:
@@ -136,6 +150,8 @@ class _NodeChecker:
         if depth > MAX_NESTING:
             _refuse(node, f"{_TOO_DEEP} once its aliases are followed")
         if node.id == "scalar":
+            if key == "tasks" and ":\N{NO-BREAK SPACE}" in node.value:
+                _refuse(node, f"a colon is followed by {_NO_BREAK_SPACE}")
             _keep_as_written(node, key)
         elif node.id == "sequence":
             for item in node.value:
@@ -159,7 +175,7 @@ def _governing_key(outer: str, inner: str) -> str:
 def _keep_as_written(scalar: Any, key: str) -> None:
     """Keep YAML from reading 007 as 7 or 1.10 as 1.1, and from respelling a time zone."""
     kind, text = _kind(scalar), scalar.value
-    if kind in ("binary", "timestamp", "value"):
+    if kind in _NON_JSON_KINDS:
         scalar.tag = _TEXT_TAG
     elif kind in ("int", "float") and not _survives_as_a_number(text):
         if key in _TEXT_KEYS:
@@ -196,10 +212,12 @@ def _suggest_fix(problem: str, text: str | bytes) -> str:
         return "; put a glob that starts with * in quotes"
     if "'\\t'" in problem:
         return "; indent with spaces, not tabs"
+    if re.search("invalid (start|continuation) byte", problem):
+        return "; save the file as UTF-8"
     if "'`'" in problem:
         return "; remove any Markdown fence, and put text that starts with ` in quotes"
     written = text.decode(errors="replace") if isinstance(text, bytes) else text
     if (at := written.find("\N{NO-BREAK SPACE}")) >= 0:
         line = written.count("\n", 0, at) + 1
-        return f"; line {line} has a no-break space, which YAML does not take for a space"
+        return f"; line {line} has {_NO_BREAK_SPACE}"
     return ""

@@ -90,6 +90,7 @@ def _describe(error: ErrorDetails) -> str:
         "greater_than": f"expected more than {context.get('gt', 0):g}, not {given}",
         "bool_parsing": f"expected true or false, not {given}",
         "too_short": "it needs at least one entry",
+        "too_long": f"it may have {context.get('max_length', 0):,} entries at the most",
         "tuple_type": f"expected a list, not {given}",
         "model_type": f"expected keys with values, not {given}",
     }

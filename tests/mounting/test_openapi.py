@@ -37,6 +37,7 @@ MERGING = "a0: &a0 {x: 1}\n" + "".join(
     f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(30)
 )
 DOUBLING = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+MANY_PATHS = {f"/{n}": {"get": {}} for n in range(10_001)}
 ADD = ("shop_addOrder", {"item": "tea"})
 
 
@@ -100,6 +101,15 @@ def test_operations_are_tools_that_send_the_headers_and_hide_them(shop, api, cal
     assert len(api.seen) == 2
 
 
+def test_yaml_text_without_quotes_reaches_the_agent_as_it_was_written(shop, caller):
+    written = ["2026-01-31T09:00:00Z", "0000-00-00", "007", "+49301", "=", "NO"]
+    keys = f"enum: [{', '.join(written)}], x-since: {{2026-01-31: 7}}"
+    spec = SPEC.replace("example: 2026-01-31", keys).replace("3.0.3", "3.1")
+    agent = caller(lambda tools: {it.name: it.input_schema for it in tools.list_tools()})
+    cm.run(shop(spec=spec), agent=agent)
+    assert agent.seen[0][ADD[0]]["properties"]["item"]["enum"] == written
+
+
 def test_a_lost_reply_reaches_the_api_and_the_run_can_be_a_recording(shop, api, scenario, caller):
     cm.sweep(shop({"kind": "lost_reply"}), agents=[caller(ADD)], seeds=[0], workers=1, out="live")
     agent = caller(ADD)
@@ -134,7 +144,11 @@ def test_a_reference_to_a_url_is_refused_and_not_fetched(shop, api):
     ("keys", "problem"),
     [
         ({"spec": "swagger: '2.0'"}, "Swagger 2"),
-        ({"spec": "a: [b"}, "cannot be read as JSON or YAML"),
+        ({"spec": "a: [b"}, "line 1, column 6: not valid YAML"),
+        ({"spec": '{"a": 1,}'}, "not valid JSON"),
+        ({"spec": SPEC.replace("openapi: ", "openapi:\xa0")}, "line 2 has a no-break space"),
+        ({"spec": SPEC.replace("schemas/Order", "schemas/Ordr")}, 'Ordr" names nothing'),
+        ({"spec": json.dumps({"openapi": "3.1.0", "paths": MANY_PATHS})}, "10,000 operations"),
         ({"spec": DOUBLING}, "its aliases expand"),
         ({"spec": MERGING}, "its aliases expand"),
         ({"spec": "a: &a [*a]"}, "an alias holds itself"),

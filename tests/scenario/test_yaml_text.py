@@ -100,11 +100,13 @@ def multiplied(shape):
         ("&self {<<: *self}", "more than 20 deep once its aliases are followed"),
         ("prompt: {{name}}", "expected a key"),
         ("```yaml\ntasks: a\n```", "Markdown fence"),
+        ("tasks:\n- job:\xa0release", "line 2, column 3: .* a no-break space"),
+        ("name: Café au lait".encode("cp1252"), "save the file as UTF-8"),
         ("!!python/name:os.getcwd", "not valid YAML"),
         ("!!bool maybe", "not valid YAML"),
         ("%YAML 1.3\n---\na: 1", "not valid YAML"),
     ],
-    ids=lambda text: text[:20],
+    ids=lambda text: str(text[:20]),
 )
 def test_a_file_past_a_limit_or_outside_plain_yaml_is_refused(text, problem):
     with pytest.raises(cm.ScenarioError, match=problem):
