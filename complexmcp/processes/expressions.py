@@ -16,8 +16,10 @@ from complexmcp.core.values import Json
 
 _MAX_CHARS = 500
 _WRAPPER = re.compile(r"[$#]\{(.*)\}|=(.*)", re.DOTALL)
-_TOKEN = re.compile(r""""[^"]*"|'[^']*'|[=!]==?|[<>]=|&&|\|\||[=!]|\w+""")
+_CURLY_QUOTED = r"\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"
+_TOKEN = re.compile(rf"""{_CURLY_QUOTED}|"[^"]*"|'[^']*'|[=!]==?|[<>]=|<>|&&|\|\||[=!]|\w+""")
 _SPELLINGS = {"&&": " and ", "||": " or ", "!": " not ", "=": "==", "===": "==", "!==": "!="}
+_SPELLINGS |= {"AND": "and", "OR": "or", "NOT": "not", "<>": "!="}
 _SPELLINGS |= {"true": "True", "false": "False", "null": "None"}
 _SPELLINGS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
@@ -56,13 +58,19 @@ def parse_expression(text: str) -> Condition | None:
         text = wrapped[1] or wrapped[2] or ""
     if len(text) > _MAX_CHARS:
         return None
-    spelled = _TOKEN.sub(lambda token: _SPELLINGS.get(token[0], token[0]), " ".join(text.split()))
+    spelled = _TOKEN.sub(_respell, " ".join(text.split()))
     try:
         with warnings.catch_warnings(action="ignore"):
             expression = Condition(ast.parse(spelled.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return expression if expression.samples else None
+
+
+def _respell(token: re.Match[str]) -> str:
+    """Return a token as Python spells it. A word processor may have curled a text's quotes."""
+    text = token[0]
+    return repr(text[1:-1]) if re.match(_CURLY_QUOTED, text) else _SPELLINGS.get(text, text)
 
 
 def find_root(path: str) -> str:

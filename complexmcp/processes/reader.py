@@ -378,7 +378,12 @@ def _holds_nodes(element: Element) -> bool:
 
 
 def _read_name(element: Element) -> str:
-    return _tidy(element.get("name", ""), _MAX_NAME_CHARS)
+    return tidy_name(element.get("name", ""))
+
+
+def tidy_name(name: str) -> str:
+    """Return a name as a diagram holds it, however its spaces and accents were typed."""
+    return _tidy(name, _MAX_NAME_CHARS)
 
 
 def _read_text(element: Element, tag: str) -> str:

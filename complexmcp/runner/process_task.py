@@ -28,7 +28,7 @@ from complexmcp.processes.briefing import write_briefing
 from complexmcp.processes.conformance import replay_cases
 from complexmcp.processes.expressions import parse_expression
 from complexmcp.processes.model import Binding, Diagram, Node, ProcessCase, ProcessData
-from complexmcp.processes.reader import MAX_BYTES, read_diagram
+from complexmcp.processes.reader import MAX_BYTES, read_diagram, tidy_name
 from complexmcp.processes.server import LiveProcess, name_tools, process_steps
 from complexmcp.processes.soundness import check_soundness, choose_pool, has_work_at_once, try_case
 from complexmcp.runner.reference import ORACLE_WALL_S, list_steps
@@ -82,7 +82,8 @@ class ProcessDefinition:
                     content = file.read(MAX_BYTES + 1)
             except OSError as error:
                 raise ScenarioError(f"it cannot be read: {error.strerror}") from None
-            diagram, pool, flaws = _read_and_check(content, path.stem, entry.pool)
+            wanted = entry.pool and tidy_name(entry.pool)
+            diagram, pool, flaws = _read_and_check(content, path.stem, wanted)
         for flaw in flaws:
             warnings.warn(f"{entry.process}: {flaw}", stacklevel=1)
         return cls.of(entry, diagram, pool, content, context.catalogue.toolbox)
@@ -191,7 +192,7 @@ def _read_and_check(content: bytes, name: str, pool: str | None) -> tuple[Diagra
 def _find_named(elements: list[Any], name: str, noun: str) -> list[Any]:
     """Return the element with this id, or all that have this name."""
     found = [it for it in elements if it.id == name]
-    found = found or [it for it in elements if it.name == " ".join(name.split())]
+    found = found or [it for it in elements if it.name == tidy_name(name)]
     if not found:
         raise ScenarioError(unknown(noun, name, [it.name or it.id for it in elements]))
     return found

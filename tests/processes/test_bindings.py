@@ -47,6 +47,11 @@ def process(tmp_path):
     return make
 
 
+def test_an_activity_is_bound_by_its_name_however_its_accents_were_typed(process):
+    episode = cm.run(process("start > Café > end", {"Cafe\u0301": LOOK}), agent="oracle")
+    assert "erp_get_customer" in [call.tool for call in episode.calls]
+
+
 def play(scenario, script):
     """Run `script(call, *cases)`, where each case is its data with its `case_id`."""
     cases = cm.run(scenario, agent="oracle", seed=1).task.process.cases
