@@ -1,11 +1,13 @@
 import json
 import os
+import shlex
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
+from base64 import b64decode
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -208,11 +210,44 @@ def test_a_run_stored_in_each_format_still_opens_whole(fixture, tmp_path):
     rows = json.loads((fixture / "rows.json").read_text())
     assert len(results) == len(rows) == results.summary()["episodes"].sum()
     for row in rows:
-        episode = results.episode(agent=row["agent"], seed=row["seed"], hints=row["hints"])
+        episode = results.episode(**{k: row[k] for k in row.keys() - {"digest", "calls", "score"}})
         assert episode.digest == row["digest"]
         assert episode.metrics.score == pytest.approx(row["score"])
-        assert len(episode.calls) == row["calls"] and episode.task.graph
+        assert len(episode.calls) == row["calls"]
+        assert episode.task.graph or episode.task.scorer != "golden_path"
+        assert episode.review.success == episode.metrics.success
     assert (tmp_path / "run" / FILE_NAME).read_bytes() == (fixture / FILE_NAME).read_bytes()
+
+
+def load_fixture(name, tmp_path):
+    return cm.load(shutil.copytree(Path(__file__).with_name(name), tmp_path / name))
+
+
+def test_format_2_keeps_a_jobs_cases_and_a_processs_diagram(tmp_path):
+    results = load_fixture("format_2_tasks", tmp_path)
+    job, process = results.episode(seed=0), results.episode(seed=1)
+    counted = json.loads(results.df.cases_by_skill[0]).values()
+    assert sum(correct for correct, _ in counted) == sum(it.correct for it in job.review.cases) > 0
+    assert [node.kind for node in process.task.process.diagram.nodes].count("task") == 4
+    assert not process.review.deviations
+
+
+def test_format_2_keeps_drawn_images_and_image_files(tmp_path):
+    (chart,) = load_fixture("format_2_tasks", tmp_path).episode(seed=2).calls[0].images
+    assert {"text", "line"} <= {shape[0] for shape in chart.shapes}
+    (call,) = load_fixture("format_2_custom", tmp_path).episode(seed=0).calls
+    assert b64decode(json.loads(call.real_json)["content"][0]["data"]) == bytes(range(60))
+    for name in ("format_2_tasks", "format_2_custom"):
+        assert sql(tmp_path / name, "SELECT count(*) FROM images") == [(1,)]
+
+
+def test_format_2_keeps_a_campaigns_quirks_and_memory(tmp_path):
+    results = load_fixture("format_2_campaign", tmp_path)
+    first, second = (results.episode(agent="learner", episode=k) for k in (0, 1))
+    assert [each.kind for each in second.task.campaign.quirks] == ["pause", "unreliable"]
+    assert first.memory["lessons"]
+    assert json.loads(shlex.split(second.repro)[-1]) == first.memory
+    assert results.learning().pairs[0] == 2
 
 
 def test_a_format_1_run_takes_the_current_format_only_when_an_episode_is_added(tmp_path):
