@@ -4,6 +4,7 @@ import io
 import json
 import sqlite3
 import struct
+import zlib
 from base64 import b64encode
 from contextlib import closing
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ import pytest
 import complexmcp as cm
 from complexmcp.api.resolve import resolve_scenario
 from complexmcp.cli.sweep import parse_seeds
+from complexmcp.core import compression
 from complexmcp.core.values import text_contains
 from complexmcp.sim.search import best_matches
 from complexmcp.tasks.answers import parse_answer
@@ -82,12 +84,34 @@ def test_more_than_a_million_seeds_are_refused(text):
 
 
 def test_a_memory_on_standard_input_is_read_only_to_its_limit(monkeypatch):
-    given = io.BytesIO(b" " * 100 + b"{}")
-    monkeypatch.setattr(options, "MAX_MEMORY_INPUT_BYTES", 10)
+    given = io.BytesIO(b" " * 2000 + b"{}")
+    scenario = resolve_scenario({"tasks": "find-file", "campaign": {"memory_bytes": 10}})
     monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=given))
-    with pytest.raises(cm.ScenarioError, match="10 bytes at the most"):
-        options.parse_memory("-", resolve_scenario("learning"))
-    assert given.tell() == 11
+    with pytest.raises(cm.ScenarioError, match=r"over 1,000 bytes, and .* allows 10$"):
+        options.parse_memory("-", scenario)
+    assert given.tell() == 1001
+
+
+@pytest.mark.parametrize("depth", [51, 100_000])
+def test_a_memory_that_is_too_deep_is_refused_as_such(depth):
+    with pytest.raises(cm.ScenarioError, match="nested more than 50 deep"):
+        options.parse_memory('{"a":' * depth + "1" + "}" * depth, resolve_scenario("learning"))
+
+
+def test_too_many_fault_rules_are_refused_with_the_limit():
+    with pytest.raises(cm.ScenarioError, match="faults: it may have 1,000 entries at the most"):
+        cm.Scenario(tasks="find-file", faults=[{"kind": "slow"}] * 1001)
+
+
+@pytest.mark.parametrize("size", [0, 99, 100, 101, 1000])
+def test_stored_data_inflates_whole_up_to_its_limit(size, monkeypatch):
+    monkeypatch.setattr(compression, "_PIECE_BYTES", 100)
+    packed = zlib.compress(data := bytes(n % 251 for n in range(size)))
+    assert compression.inflate(packed, size) == data
+    with pytest.raises(compression.TooLarge):
+        compression.inflate(packed, size - 1)
+    with pytest.raises(ValueError, match="cut short"):
+        compression.inflate(packed[:-1], size)
 
 
 @pytest.mark.parametrize("side", [6400, 20_000])

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import count, islice
+from itertools import islice
 from operator import getitem
 from typing import Any
 
@@ -168,6 +169,8 @@ class MountedTools:
         self.listed: dict[str, McpTool] = {}
         self._taken = set(reserved)
         self._names: dict[tuple[str, str], str] = {}
+        self._suffixes: Counter[str] = Counter()
+        """How many suffixes have been tried for each name that was taken."""
 
     def update(self, listing: ServerToolsListed) -> tuple[dict[str, McpTool], list[str]]:
         """Apply a server's list. Return its new or changed tools, and the names that are gone."""
@@ -193,10 +196,11 @@ class MountedTools:
         key = listing.server, original
         if key not in self._names:
             stem = _make_portable(listing.prefix + original) if listing.prefix else original
-            others = (f"{stem[: _MAX_NAME_CHARS - len(str(n)) - 1]}_{n}" for n in count(2))
             name = stem
             while name in self._taken:
-                name = next(others)
+                self._suffixes[stem] += 1
+                suffix = f"_{self._suffixes[stem] + 1}"
+                name = stem[: _MAX_NAME_CHARS - len(suffix)] + suffix
             self._taken.add(name)
             self._names[key] = name
         return self._names[key]

@@ -9,12 +9,13 @@ from complexmcp.backends.mcp_results import replace_lone_surrogates
 from complexmcp.backends.mcp_tools import McpTool, MountedTools
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.trace import ServerToolsListed
-from complexmcp.core.values import Json
+from complexmcp.core.values import MAX_DEPTH, Json, is_too_deep
 from complexmcp.scenario.load import read_large_text
 from complexmcp.sim.tool_list import WAIT_TOOL
 from complexmcp.sim.unconnected import UnconnectedBackend
 
 MAX_LISTING_BYTES = 20_000_000
+MAX_SAVED_TOOLS = 50_000
 
 
 class SavedTool(McpTool):
@@ -28,9 +29,12 @@ class SavedTools:
 
     def __init__(self, files: Sequence[str]) -> None:
         by_server: dict[str, dict[str, Json]] = {}
-        for file in files:
+        count = 0
+        for file in dict.fromkeys(files):
             with errors_from(f"distractors: {file}"):
                 for server, tool in _read_listing(Path(file).expanduser()):
+                    if (count := count + 1) > MAX_SAVED_TOOLS:
+                        raise ScenarioError(f"the files may hold {MAX_SAVED_TOOLS:,} tools in all")
                     by_server.setdefault(server, {}).setdefault(tool["name"], tool)
         mounted = MountedTools([WAIT_TOOL.name])
         for server, tools in sorted(by_server.items()):
@@ -59,4 +63,6 @@ def _read_listing(path: Path) -> Iterator[tuple[str, Json]]:
             raise ScenarioError(f'tools[{at}]: expected a tool with a "name"')
         if not isinstance(tool.setdefault("inputSchema", tool.pop("input_schema", None)), dict):
             raise ScenarioError(f'tools[{at}]: expected a tool with an "inputSchema"')
+        if is_too_deep(tool):
+            raise ScenarioError(f"tools[{at}]: it is nested more than {MAX_DEPTH} deep")
         yield str(tool.pop("server", None) or path.stem), tool

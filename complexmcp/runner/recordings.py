@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from complexmcp.backends.recording import ServerRecording
+from complexmcp.core.compression import inflate
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.trace import Call, ServerToolsListed
 from complexmcp.core.values import Json, canonical
@@ -111,7 +112,7 @@ def _read_stored_episode(path: Path, wanted: Mapping[str, Json]) -> _Trace:
                 "JOIN tasks USING (variant, seed) WHERE id = ?",
                 [_choose(rows, wanted)],
             ).fetchone()
-        task, stored = map(_inflate, blobs)
+        task, stored = (json.loads(inflate(each, MAX_RECORDING_BYTES)) for each in blobs)
         simulated = [name for name in task["tools"] if name not in task.get("real_tools", ())]
         trace = _Trace(reserved=[*simulated, WAIT_TOOL.name])
         for each in stored["events"]:
@@ -121,14 +122,6 @@ def _read_stored_episode(path: Path, wanted: Mapping[str, Json]) -> _Trace:
     except (sqlite3.Error, zlib.error, ValueError, LookupError, TypeError) as error:
         raise ScenarioError(f"the stored run cannot be read: {str(error)[:200]}") from None
     return trace
-
-
-def _inflate(blob: bytes) -> Json:
-    inflater = zlib.decompressobj()
-    text = inflater.decompress(blob, MAX_RECORDING_BYTES)
-    if not inflater.eof:
-        raise ValueError(f"the episode is cut short, or is over {MAX_RECORDING_BYTES:,} bytes")
-    return json.loads(text)
 
 
 def _choose(rows: Mapping[int, Mapping[str, Json]], wanted: Mapping[str, Json]) -> int:
@@ -146,4 +139,5 @@ def _choose(rows: Mapping[int, Mapping[str, Json]], wanted: Mapping[str, Json]) 
     keys = [*first][: [*first, "fingerprint"].index("fingerprint")]  # Results come after that.
     differing = [key for key in keys if any(row.get(key) != first[key] for row in others)]
     example = canonical({key: first[key] for key in [*wanted, *differing]})
-    raise ScenarioError(f"{len(found)} episodes match; choose one, as with episode: {example}")
+    problem = f"{len(found)} episodes match" if found else f"no episode has {canonical(wanted)}"
+    raise ScenarioError(f"{problem}; choose one, as with episode: {example}")

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
 
+from complexmcp.core.compression import TooLarge, inflate
 from complexmcp.core.content import list_media
 from complexmcp.core.trace import Call, Event
 from complexmcp.core.values import Json, canonical
@@ -56,11 +57,12 @@ def restore_images(events: list[Json], find: Callable[[str], bytes | None]) -> N
         if (packed := find(name)) is None:
             raise ValueError(f"its image {name} is missing")
         try:
-            content = zlib.decompressobj().decompress(packed, bytes_left + 1)
-        except (TypeError, zlib.error):
+            content = inflate(packed, bytes_left)
+        except TooLarge:
+            raise ValueError(f"its images take more than {MAX_IMAGE_BYTES:,} bytes") from None
+        except (TypeError, ValueError, zlib.error):
             content = b""
-        if (bytes_left := bytes_left - len(content)) < 0:
-            raise ValueError(f"its images take more than {MAX_IMAGE_BYTES:,} bytes")
+        bytes_left -= len(content)
         if _hash(content) != name:
             raise ValueError(f"its image {name} does not match its hash")
         return content.decode()

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from complexmcp.core.agent import Usage
+from complexmcp.core.compression import inflate
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import End, digest, events_from, events_json, to_json
 from complexmcp.core.user_code import find_error_line
@@ -306,8 +307,4 @@ def _load_feasibility(data: dict[str, Json]) -> Feasibility:
 
 
 def _inflate(blob: bytes) -> Json:
-    inflater = zlib.decompressobj()
-    text = inflater.decompress(blob, MAX_UNPACKED_BYTES)
-    if not inflater.eof:  # The checksum comes last.
-        raise ValueError("its compressed data is cut short, or is too large")
-    return json.loads(text)
+    return json.loads(inflate(blob, MAX_UNPACKED_BYTES))

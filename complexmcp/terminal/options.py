@@ -10,12 +10,16 @@ import typer
 
 from complexmcp.api.resolve import resolve_scenario, with_changes
 from complexmcp.core.errors import ScenarioError, errors_from
+from complexmcp.core.values import MAX_DEPTH
 from complexmcp.runner.compiled import CompiledScenario
 from complexmcp.runner.memory import dump_memory
 from complexmcp.scenario.load import parse_yaml
+from complexmcp.scenario.model import Campaign
 
 MAX_MEMORY_INPUT_BYTES = 60_000_000
 """The largest memory fits in this even if every character is escaped."""
+_MAX_MEMORY_GROWTH = 100
+"""Escapes and indentation may make a memory this many times as long as its compact JSON."""
 
 ScenarioArgument = Annotated[
     str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
@@ -91,12 +95,18 @@ def parse_memory(text: str | None, compiled: CompiledScenario) -> str | None:
     """Parse a `--memory`, which is a JSON object, or `-` for one on standard input."""
     if text is None:
         return None
-    given = sys.stdin.buffer.read(MAX_MEMORY_INPUT_BYTES + 1) if text == "-" else text
-    if len(given) > MAX_MEMORY_INPUT_BYTES:
-        raise ScenarioError(f"--memory: it may be {MAX_MEMORY_INPUT_BYTES:,} bytes at the most")
+    allowed = (compiled.scenario.campaign or Campaign()).memory_bytes
+    most = min(_MAX_MEMORY_GROWTH * allowed, MAX_MEMORY_INPUT_BYTES)
+    given = sys.stdin.buffer.read(most + 1) if text == "-" else text
+    if len(given) > most:
+        raise ScenarioError(
+            f"--memory: it takes over {most:,} bytes, and campaign.memory_bytes allows {allowed:,}"
+        )
     try:
         memory = json.loads(given)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ScenarioError(f"--memory: the memory is nested more than {MAX_DEPTH} deep") from None
+    except ValueError as error:
         raise ScenarioError(f"--memory: expected a JSON object ({error})") from None
     try:
         return dump_memory(memory, compiled.scenario)

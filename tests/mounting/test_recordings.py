@@ -140,6 +140,8 @@ def test_one_of_several_episodes_must_be_chosen(record, play):
         play(READ)
     with pytest.raises(cm.ScenarioError, match='did you mean "seed"'):
         play(READ, episode={"sed": 1})
+    with pytest.raises(cm.ScenarioError, match=r'no episode has \{"seed":"1"\}'):
+        play(READ, episode={"seed": "1"})
     assert play(READ, episode={"seed": 1}) == ([TODO], None)
 
 

@@ -83,12 +83,21 @@ def test_the_fingerprint_follows_the_tools_and_not_how_they_were_saved():
         ("[]", "expected a list of tools"),
         ("[3]", r'tools\[0\]: expected a tool with a "name"'),
         ('[{"name": "a"}]', "inputSchema"),
+        ('[{"name": "a", "inputSchema": ' + '{"a": ' * 50 + "1" + "}" * 51 + "]", "than 50 deep"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_bad_listing_is_refused_with_its_cause(text, problem):
     Path("hub.json").write_text(text)
     with pytest.raises(cm.ScenarioError, match=f"distractors: hub.json: .*{problem}"):
         cm.run(make(), agent="idle")
+
+
+def test_the_limit_on_tools_is_for_all_the_files_together(monkeypatch):
+    monkeypatch.setattr("complexmcp.backends.saved_tools.MAX_SAVED_TOOLS", 39)
+    Path("more.json").write_text(json.dumps(TOOLS))
+    with pytest.raises(cm.ScenarioError, match=r"more\.json: the files may hold 39 tools in all"):
+        cm.run(make(distractors=["hub.json", "hub.json", "more.json"]), agent="idle")
 
 
 @pytest.mark.skipif(
