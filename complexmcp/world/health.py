@@ -6,7 +6,9 @@ recovers only when no condition holds it where it is.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from operator import eq
+from types import SimpleNamespace
 from typing import Literal, TypeAlias, get_args
 
 import transitions
@@ -84,69 +86,60 @@ class ServerHealth:
 
 @dataclass(eq=False, slots=True)
 class ServerStatus:
-    """A status is one server's model in the health machine, with its guards and callbacks."""
+    """A status holds one server's state, and moves it as the health machine allows."""
 
     name: str
     conditions: list[HealthCondition]
     """The live list of all servers' conditions."""
     on_change: Callable[[str, State], None]
     state: State = "healthy"
-    takes_reads: bool = True
-    takes_writes: bool = True
+
+    @property
+    def takes_reads(self) -> bool:
+        return self.state != "down"
+
+    @property
+    def takes_writes(self) -> bool:
+        return self.state in ("healthy", "degraded")
 
     def settle(self) -> None:
         """Move to the state of the server's worst condition."""
         target = self._find_target()
-        if _rank(target) > _rank(self.state):
-            self.move(_WORSENING_MOVES[target])
-        elif target != self.state:
-            self.move("recover")
+        if target != self.state:
+            is_worse = _rank(target) > _rank(self.state)
+            self._move_to(target, _WORSENING_MOVES[target] if is_worse else "recover")
 
     def move(self, name: str) -> bool:
         """Make a move, or return False if a guard stops it. An illegal one is a `MachineError`."""
-        return _build_machine().events[name].trigger(self)
+        return self._move_to(self._find_target(), name)
+
+    def _move_to(self, target: State, move: str) -> bool:
+        if is_allowed := _leads_to(move, self.state, target):
+            self.state = target
+            self.on_change(self.name, target)
+        return is_allowed
 
     def _find_target(self) -> State:
         held: list[State] = [each.state for each in self.conditions if self.name in each.servers]
         return max(held, key=_rank, default="healthy")
 
-    def _conditions_allow(self, event: transitions.EventData) -> bool:
-        assert event.transition
-        return event.transition.dest == self._find_target()
 
-    def _take_all_calls(self, _event: transitions.EventData) -> None:
-        self.takes_reads = self.takes_writes = True
-
-    def _take_only_reads(self, _event: transitions.EventData) -> None:
-        self.takes_reads, self.takes_writes = True, False
-
-    def _take_no_calls(self, _event: transitions.EventData) -> None:
-        self.takes_reads = self.takes_writes = False
-
-    def _report_change(self, _event: transitions.EventData) -> None:
-        self.on_change(self.name, self.state)
+@cache
+def _leads_to(move: str, state: State, target: State) -> bool:
+    """Return whether a move goes from a state to the target. The machine is slow, so ask once."""
+    return _build_machine().events[move].trigger(SimpleNamespace(state=state), target)
 
 
 @cache
 def _build_machine() -> transitions.Machine:
-    """Build the one machine that all servers share, since building one is slow."""
+    """Build the one machine that all servers share. Each move is given the state to reach."""
     machine = transitions.Machine(
-        model=None,
-        states=[
-            transitions.State("healthy", on_enter="_take_all_calls"),
-            transitions.State("degraded", on_enter="_take_all_calls"),
-            transitions.State("maintenance", on_enter="_take_only_reads"),
-            transitions.State("down", on_enter="_take_no_calls"),
-        ],
-        initial="healthy",
-        after_state_change="_report_change",
-        auto_transitions=False,
-        send_event=True,
+        model=None, states=_BEST_TO_WORST, initial="healthy", auto_transitions=False
     )
     for worse, move in _WORSENING_MOVES.items():
         for better in _BEST_TO_WORST[: _rank(worse)]:
-            machine.add_transition(move, better, worse, conditions="_conditions_allow")
-            machine.add_transition("recover", worse, better, conditions="_conditions_allow")
+            machine.add_transition(move, better, worse, conditions=partial(eq, worse))
+            machine.add_transition("recover", worse, better, conditions=partial(eq, better))
     return machine
 
 
