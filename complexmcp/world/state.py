@@ -12,7 +12,7 @@ from complexmcp.core.rng import draw
 from complexmcp.core.trace import Change
 from complexmcp.world.health import ServerHealth
 from complexmcp.world.records import Record, graded_fields, id_field, id_of
-from complexmcp.world.tables import InitialState, Table
+from complexmcp.world.tables import InitialState, SeededRows, Table
 
 R = TypeVar("R", bound=Record)
 
@@ -43,7 +43,7 @@ class World:
         if source not in self._overlays:
             name = f"{self.seeded.dataset}:{source.name}" if self.seeded.dataset else source.name
             carried = dict(self.seeded.carried.get(source, ()))
-            self._overlays[source] = _Overlay(source, name, carried, {})
+            self._overlays[source] = _Overlay(source, name, self.seeded[source], carried, {})
         return Rows(self._overlays[source], self)
 
     def for_dataset(self, dataset: str, *, is_copy: bool = False) -> World:
@@ -112,7 +112,7 @@ class Rows(Generic[R]):
         self.table = overlay.table
         self.written = overlay.written
         self._overlay = overlay
-        self._seeded = world.seeded[overlay.table]
+        self._seeded = overlay.seeded
         self._world = world
 
     @property
@@ -211,6 +211,7 @@ class _Overlay(Generic[R]):
 
     table: Table[R]
     name: str
+    seeded: SeededRows[R]
     written: dict[str, R | None]
     created: dict[tuple[str | int, ...], list[str]]
     """The ids given out for each identity."""
