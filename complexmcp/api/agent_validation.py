@@ -77,6 +77,10 @@ def _find_mismatch(function: Callable[..., Any], arguments: int) -> str | None:
     """Return why a function cannot take this many arguments, or None if it may."""
     if hasattr(function, "__signature__"):  # A decorator may declare one that it does not enforce.
         return None
+    if isinstance(function, FunctionType):  # The usual case needs no signature, which is slow.
+        code = function.__code__
+        if (code.co_argcount, code.co_kwonlyargcount) == (arguments, 0):
+            return None
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError) as error:  # A partial's own arguments may not fit.
