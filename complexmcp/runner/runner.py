@@ -172,6 +172,7 @@ class EpisodeRunner:
                 self._record_result(self._trace.events)
         finally:
             loop.wind_down()
+            self._tasks.clear()  # Until a task is freed, each later `wind_down` looks at it.
 
     async def _solve(self) -> None:
         config, factory = self._config, self._factory
