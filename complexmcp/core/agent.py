@@ -9,7 +9,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_args
+
+from pydantic_core import from_json
 
 from complexmcp.core.content import WITH_IMAGES, Block, draw_block, list_blocks, make_text_block
 from complexmcp.core.errors import did_you_mean, renamed
@@ -163,10 +165,18 @@ def declares_images(spec: ToolSpec) -> bool:
 
 
 class _Attachments:
-    """This slot is no field of a result, so equality, `repr` and `asdict` leave it out."""
+    """These slots are not fields of a result, so equality, `repr` and `asdict` leave them out."""
 
-    __slots__ = ("_attached",)
+    __slots__ = ("_attached", "_data_json")
     _attached: Sequence[Block | Image]
+    _data_json: str
+
+    if not TYPE_CHECKING:  # A type checker would take it that a result has every attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "data":  # Only a result from `make_lazy_result` lacks it, until now.
+                self.data = from_json(self._data_json)
+            return object.__getattribute__(self, name)
 
 
 @dataclass(slots=True, init=False)
@@ -226,6 +236,14 @@ class ToolResult(_Attachments):
     def __getstate__(self) -> object:
         self._draw()  # A copy holds pixels, since the shapes would spell out what they show.
         return object.__getstate__(self)
+
+
+def make_lazy_result(reply_json: str) -> ToolResult:
+    """Return a successful result whose `data` is parsed from valid JSON when it is first read."""
+    result = ToolResult(False, reply_json)
+    del result.data
+    result._data_json = reply_json  # type: ignore[misc]  # The slot is its base class's.
+    return result
 
 
 def attach(result: ToolResult, images: Sequence[Block | Image]) -> ToolResult:

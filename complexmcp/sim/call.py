@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import simpy
 from pydantic_core import from_json
 
-from complexmcp.core.agent import ToolResult
+from complexmcp.core.agent import ToolResult, make_lazy_result
 from complexmcp.core.content import get_shown
 from complexmcp.core.errors import ToolError
 from complexmcp.core.images import Image
@@ -149,4 +149,7 @@ class ToolBackend(ABC):
         `reshape` gives JSON text the shape that the tool's schema has now.
         """
         shaped = reshape(reply)
+        if shaped == call.record.reply_json:
+            return make_lazy_result(shaped)
+        # If a fault has left invalid JSON, that must not be raised in the agent's code.
         return ToolResult(False, shaped, from_json(shaped))
