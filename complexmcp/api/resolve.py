@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -37,7 +37,7 @@ ScenarioLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Scenario 
 AgentLike: TypeAlias = str | AgentFactory
 
 
-@dataclass(eq=False, frozen=True, slots=True)
+@dataclass(eq=False, frozen=True)
 class ParsedScenario:
     """A parsed scenario has been read, but not yet checked against its catalogue."""
 
@@ -45,15 +45,19 @@ class ParsedScenario:
     origin: str
     arguments: tuple[str, ...]
 
+    @cached_property
+    def is_cacheable(self) -> bool:
+        """Whether it names no file or code that may change between two runs."""
+        has_fixed_tasks = all(getattr(each, "is_cacheable", True) for each in self.scenario.tasks)
+        return has_fixed_tasks and not reads_saved_files(self.scenario)
+
 
 def resolve_scenario(given: ScenarioLike, *, allow_foreign_code: bool = False) -> CompiledScenario:
     """Compile a bundled name, a path, a dict, a `Scenario`, or a dict written as JSON or YAML."""
     if isinstance(given, CompiledScenario) and not allow_foreign_code:
         return given
     parsed = read_scenario(given)
-    is_cacheable = all(getattr(each, "is_cacheable", True) for each in parsed.scenario.tasks)
-    is_cacheable &= not reads_saved_files(parsed.scenario)
-    compile_scenario = _compile if is_cacheable else _compile.__wrapped__
+    compile_scenario = _compile if parsed.is_cacheable else _compile.__wrapped__
     catalogue = _catalogue_of(parsed.scenario, parsed.origin)
     return compile_scenario(parsed, catalogue, allow_foreign_code is True)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
@@ -59,8 +60,13 @@ def _to_plain(value: object) -> Json:
     raise TypeError(type(value).__name__)
 
 
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_to_plain).encode
-"""Serialise a value as canonical JSON: compact, and with sorted keys."""
+# `JSONEncoder.encode` makes one of these for each value, which takes longer than encoding it.
+_encode = make_encoder(None, _to_plain, encode_basestring_ascii, None, ":", ",", True, False, True)
+
+
+def canonical(value: object) -> str:
+    """Serialise a value as canonical JSON: compact, and with sorted keys."""
+    return "".join(_encode(value, 0))
 
 
 def snapshot(value: object, max_chars: int) -> str:

@@ -4,10 +4,10 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from complexmcp.core.agent import TaskSolution, Usage
+from complexmcp.core.caching import cached_property
 from complexmcp.core.trace import Call, Change, End, EndedBy, Event, Message, Turn, digest
 from complexmcp.core.values import Json
 from complexmcp.scenario.model import Scenario

@@ -1,6 +1,5 @@
 """The runner drives one agent in one simulation, and ends the episode whatever the agent does."""
 
-import asyncio
 import inspect
 import json
 import reprlib
@@ -15,17 +14,18 @@ from complexmcp.backends.simulated import SimulatedBackend
 from complexmcp.baselines.plan_follower import PlanFollower
 from complexmcp.baselines.scripted import PrivilegedContext, Scripted
 from complexmcp.core.agent import TaskSolution, Usage
-from complexmcp.core.errors import EndEpisode, FatalConfigError, InfraError
-from complexmcp.core.trace import Call, End, EndedBy, Event, Status
+from complexmcp.core.errors import EndEpisode, FatalConfigError
+from complexmcp.core.trace import Call, End, Event
 from complexmcp.core.values import snapshot
 from complexmcp.runner.image_tools import find_image_tool
 from complexmcp.runner.memory import dump_memory
+from complexmcp.runner.supervisor import Ending, Supervisor
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.clock import VirtualLoop
 from complexmcp.sim.fault import FaultBug
 from complexmcp.sim.registry import Registry, usage_tracker_of
 from complexmcp.sim.simulation import EpisodeConfig, Simulation
-from complexmcp.sim.watchdog import WallTime, run_watched
+from complexmcp.sim.watchdog import run_watched
 
 MAX_ANSWER_CHARS = 1_000_000
 
@@ -84,16 +84,6 @@ class RunResult:
         return cast("End", self.events[-1])
 
 
-@dataclass(frozen=True, slots=True)
-class _Ending:
-    """An ending is one reason for which an episode stopped. Only the first counts."""
-
-    ended_by: EndedBy
-    error: BaseException | None = None
-    status: Status | None = None
-    answer_json: str = "null"
-
-
 def is_scripted(factory: object) -> bool:
     return takes_context(factory) or _makes(factory, PlanFollower)
 
@@ -128,51 +118,49 @@ class EpisodeRunner:
         self._factory = factory
         self._description = description or config.task.description
         self._attach = attach
-        self._wall = WallTime(wall_s)
+        self._supervisor = supervisor = Supervisor(wall_s)
         wait_tool = _offers_wait_tool(config.scenario, factory)
         self._simulation = simulation = Simulation(
-            config, [SimulatedBackend()], wait_tool=wait_tool, stop=self._end
+            config, [SimulatedBackend()], wait_tool=wait_tool, stop=supervisor.end
         )
         self._clock = simulation.env.clock
         self._trace = simulation.env.trace
         self._dispatcher = simulation.dispatcher
-        self._registry = Registry(simulation, self._spawn)
+        self._registry = Registry(simulation, supervisor.spawn)
         self._tracker = usage_tracker_of(self._registry)
         self._memory_json = memory_json
         self._agent_attributes: dict[str, Any] = {}
         if memory_json is not None:
             self._registry._memory = json.loads(memory_json)
-        # These two are lists because the watchdog's thread may add to them too. The first counts.
-        self._endings: list[_Ending] = []
+        # It is a list because the watchdog's thread may add to it too. The first counts.
         self._results: list[RunResult] = []
-        self._tasks: list[asyncio.Task[None]] = []
-        self._loop: VirtualLoop | None = None
 
     def run(self) -> RunResult:
-        run_watched(self._run_loop, self._wall, self._abandon)
-        error = self._endings[0].error
+        run_watched(self._run_loop, self._supervisor.wall, self._abandon)
+        error = self._supervisor.endings[0].error
         if isinstance(error, KeyboardInterrupt | FatalConfigError):
             raise error
         return self._results[0]
 
     def _run_loop(self) -> None:
-        limit_s, dispatcher = self._config.scenario.limits.time_s, self._dispatcher
-        self._loop = loop = VirtualLoop(self._clock, limit_s, dispatcher.send_queued, self._end)
+        supervisor, dispatcher = self._supervisor, self._dispatcher
+        limit_s = self._config.scenario.limits.time_s
+        loop = VirtualLoop(self._clock, limit_s, dispatcher.send_queued, supervisor.end)
+        supervisor.loop = loop
         try:
             self._attach(self._simulation, loop)
-            self._spawn(self._solve)
+            supervisor.spawn(self._solve)
             try:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt) as exit_request:
-                self._end("agent_error", exit_request)
-            if not self._endings:
-                self._end("agent_error", RuntimeError("the agent stopped the event loop"))
+                supervisor.end("agent_error", exit_request)
+            if not supervisor.endings:
+                supervisor.end("agent_error", RuntimeError("the agent stopped the event loop"))
             if not dispatcher.closed:
-                dispatcher.close(finish_writes=self._endings[0].ended_by != "time_limit")
+                dispatcher.close(finish_writes=supervisor.endings[0].ended_by != "time_limit")
                 self._record_result(self._trace.events)
         finally:
-            loop.wind_down()
-            self._tasks.clear()  # Until a task is freed, each later `wind_down` looks at it.
+            supervisor.wind_down()
 
     async def _solve(self) -> None:
         config, factory = self._config, self._factory
@@ -212,7 +200,7 @@ class EpisodeRunner:
             answer_json = snapshot(solution.answer, MAX_ANSWER_CHARS)
         except ValueError as problem:
             raise ValueError(f"the answer is {problem}") from None
-        self._finish(_Ending("answer", None, solution.status, answer_json))
+        self._supervisor.finish(Ending("answer", None, solution.status, answer_json))
 
     def _give_memory(self, agent: object) -> None:
         """Set `agent.memory`, even if the agent wraps its registry or its class has a default."""
@@ -224,51 +212,20 @@ class EpisodeRunner:
         self._agent_attributes = getattr(agent, "__dict__", {})
         self._agent_attributes.setdefault("memory", self._registry._memory)
 
-    def _spawn(self, start: Callable[[], Awaitable[None]]) -> None:
-        """Run the agent's code as a task, whose errors end the episode."""
-
-        async def guarded() -> None:
-            try:
-                await start()
-            except BaseException as error:
-                cause = _find_cause(error)
-                if isinstance(cause, EndEpisode):
-                    self._end(cause.by)
-                else:
-                    self._end(
-                        "infra_error" if isinstance(cause, InfraError) else "agent_error", cause
-                    )
-
-        if self._loop and not self._endings:
-            self._tasks.append(self._loop.create_task(guarded()))
-
-    def _end(self, ended_by: EndedBy, error: BaseException | None = None) -> None:
-        self._finish(_Ending(ended_by, error))
-
-    def _finish(self, ending: _Ending) -> None:
-        """Stop the loop at the first ending. An agent that has overrun is too late to answer."""
-        if not self._endings:
-            overran = self._wall.left_s < 0
-            self._endings.append(_Ending("wall_limit") if overran else ending)
-            if self._loop:
-                self._loop.stop()
-        elif isinstance(ending.error, FaultBug) and not self._results:
-            self._endings[0] = ending  # It met a write that was still on its way at the end.
-
     def _abandon(self) -> None:
         """End the episode from the caller's thread, while its own thread is still busy."""
         self._dispatcher.closed = True
-        self._endings.append(_Ending("wall_limit"))
+        self._supervisor.endings.append(Ending("wall_limit"))
         events = [copy(event) for event in list(self._trace.events) if not isinstance(event, End)]
         for call in events:
             if isinstance(call, Call) and not call.landed:
                 call.ended_s, call.landed = self._clock.now_s, self._trace.next_order()
         self._record_result(events)
-        if self._loop:
-            self._loop.stop_from_outside()
+        if loop := self._supervisor.loop:
+            loop.stop_from_outside()
 
     def _record_result(self, events: Sequence[Event]) -> None:
-        ending = self._endings[0]
+        ending, self._supervisor.is_recorded = self._supervisor.endings[0], True
         now_s, order = self._clock.now_s, self._trace.next_order()
         end = End(now_s, order, ending.ended_by, ending.status, ending.answer_json)
         error = "".join(traceback.format_exception(ending.error)) if ending.error else None
@@ -288,12 +245,3 @@ class EpisodeRunner:
                 end = End(end.at_s, end.order, "agent_error")
             error = f"{error or ''}ValueError: {problem}; the earlier memory is kept\n"
             return replace(end, memory_json=self._memory_json), error
-
-
-def _find_cause(error: BaseException) -> BaseException:
-    """Return the error that decides the ending, from inside a task group's errors if need be."""
-    if isinstance(error, BaseExceptionGroup):
-        for kind in (FatalConfigError, InfraError, EndEpisode):
-            if known := error.subgroup(kind):
-                return _find_cause(known.exceptions[0])
-    return error

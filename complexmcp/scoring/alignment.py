@@ -5,9 +5,9 @@ It also marks read-backs and premature retries. docs/reference/metrics.md define
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 
+from complexmcp.core.caching import cached_property
 from complexmcp.core.trace import Call, Turn
 from complexmcp.core.values import Json, Leaf, leaves
 from complexmcp.scoring.free_text import FreeTexts

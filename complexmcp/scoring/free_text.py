@@ -5,9 +5,9 @@ docs/reference/metrics.md gives the rule.
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 
+from complexmcp.core.caching import cached_property
 from complexmcp.core.trace import Call
 from complexmcp.core.values import (
     Leaf,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
+from complexmcp.core.caching import cached_property
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import Call, End, Event, FaultEvent, Turn
 from complexmcp.core.values import Json

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from http import HTTPStatus
+from operator import attrgetter
 
 from pydantic_core import from_json, to_json, to_jsonable_python
 
@@ -34,6 +35,7 @@ MAX_ARGUMENT_CHARS = 1_000_000
 MAX_NAME_CHARS = 200
 UNREADABLE = "Invalid arguments: they are "
 _SPARE_WAITS = 1000
+_by_request = attrgetter("record.tool", "record.arguments_json")
 _ERROR_STYLES = ("json", "text", "html")
 # These are spelt out, because Python has renamed some between its versions.
 _STATUS_PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
@@ -102,7 +104,7 @@ class Dispatcher:
         if not self._queued or self.closed:
             return False
         batch, self._queued = self._queued, []
-        batch.sort(key=lambda call: (call.record.tool, call.record.arguments_json))
+        batch.sort(key=_by_request)
         self.send(batch)
         return True
 
@@ -133,8 +135,8 @@ class Dispatcher:
         if call.error:  # An invalid call takes no time, and meets no fault.
             self._finish(call, self._error_result(call, call.error))
         else:
-            self.calls_by_tool[record.tool] += 1
-            call.state, call.nth = CallState.SENT, self.calls_by_tool[record.tool]
+            call.nth = self.calls_by_tool[record.tool] = self.calls_by_tool.get(record.tool, 0) + 1
+            call.state = CallState.SENT
             self._in_flight[call] = None
             _resume(self._serve(call))
         return True
@@ -142,13 +144,13 @@ class Dispatcher:
     def _validate(self, call: PendingCall, batch_number: int) -> None:
         """Set the call's tool and arguments, or record why it is refused and raise `ToolError`."""
         record = call.record
-        if (tool := self._tools.find(record.tool)) is None:
+        overrides = self._injector.overrides(record.tool)
+        if (tool := self._tools.find_under(overrides, record.tool)) is None:
             record.outcome, record.request = "unknown_tool", record.arguments
             if hiding := self._tools.find_hiding_fault(record.tool):
                 self._blame(record, hiding, batch_number)
             raise unknown_tool(record.tool)
         record.traits = tool.traits
-        overrides = self._injector.overrides(tool.name)
         try:
             if call.unreadable:
                 raise ToolError(400, UNREADABLE + call.unreadable)
@@ -181,7 +183,7 @@ class Dispatcher:
                 call.delay_s = 0
             call.state = CallState.EXECUTING
             yield from self._backends[tool.backend].execute(call, self._env)
-            if call.reply is not None:
+            if faults and call.reply is not None:
                 injector.after_call(call, faults)
         call.state = CallState.DECIDED
         injector.on_result(call)
@@ -301,13 +303,13 @@ def _resume(process: Process, _event: object = None) -> None:
 
 def latency_s(latency: Latency, seed: int, tool: str, nth: int) -> float:
     """Return how long the nth call to a tool takes when no fault slows it."""
-    spread_ms = latency.max_ms - latency.min_ms
-    return (latency.min_ms + round(_draw_latency(seed, tool, nth) * spread_ms * 1000) / 1000) / 1000
+    return _draw_latency_s(latency.min_ms, latency.max_ms, seed, tool, nth)
 
 
 @lru_cache(maxsize=8192)
-def _draw_latency(seed: int, tool: str, nth: int) -> float:
-    return draw(seed, "latency", tool, nth)
+def _draw_latency_s(min_ms: float, max_ms: float, seed: int, tool: str, nth: int) -> float:
+    extra_us = round(draw(seed, "latency", tool, nth) * (max_ms - min_ms) * 1000)
+    return (min_ms + extra_us / 1000) / 1000
 
 
 def format_error(error: ToolError, style: str, *key: object) -> ToolResult:

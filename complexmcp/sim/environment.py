@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import simpy
@@ -34,7 +35,7 @@ class Environment:
         self.clock = clock
         self.trace = trace
         self.stop = stop
-        self.health = world.health = ServerHealth(self._record_health)
+        self.health = world.health = ServerHealth(partial(_record_health, clock, trace))
         self._workers: dict[str, simpy.Resource] = {}
         self._actor: str | None = None
         self._journal_mark = 0
@@ -70,6 +71,6 @@ class Environment:
             self.trace.events.append(event)
         self._actor, self._journal_mark = actor, len(self.world.journal)
 
-    def _record_health(self, server: str, state: State) -> None:
-        event = HealthEvent(self.clock.now_s, self.trace.next_order(), server, state)
-        self.trace.events.append(event)
+
+def _record_health(clock: Clock, trace: Trace, server: str, state: State) -> None:
+    trace.events.append(HealthEvent(clock.now_s, trace.next_order(), server, state))

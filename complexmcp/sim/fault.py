@@ -306,11 +306,13 @@ class ToolOverrides:
 
     def validate(self, tool: Tool, arguments_json: str) -> dict[str, Any]:
         """Validate arguments against the tool as it is listed, and return them as it takes them."""
-        if self.takes_token and arguments_json.startswith("{"):
+        if not (self.schema_changes and arguments_json.startswith("{")):
+            return tool.validate(arguments_json)
+        if self.takes_token:
             own = json.loads(arguments_json)
             own.pop(TOKEN_ARGUMENT, None)
             arguments_json = json.dumps(own)
-        if not (renamed := self.renamed_argument(tool)) or not arguments_json.startswith("{"):
+        if not (renamed := self.renamed_argument(tool)):
             return tool.validate(arguments_json)
         old, new = renamed
         swap = {old: new, new: old}

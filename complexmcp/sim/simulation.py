@@ -72,7 +72,8 @@ class Simulation:
         self.dispatcher = Dispatcher(scenario, self.tools, injector, self.backends)
         self.subscribers: dict[object, Callable[[ToolListChange], object]] = {}
         """The callbacks that hear of announced changes to the tool list, under any keys."""
-        injector.on_announcement = self._announce
+        if any(rule.fault.announces for rule in config.rules):
+            injector.on_announcement = self._announce
         if config.prepare:
             config.prepare(self)
 

@@ -79,8 +79,9 @@ class ToolSelection:
             raise ScenarioError(f"tools: {size} is too many; the nearest valid value is {most}")
 
     def __contains__(self, name: str) -> bool:
-        is_known = name in self.toolbox.tools or name in self.saved
-        return name in self._own or (is_known and name in self.names)
+        if name in self._own:
+            return True
+        return (name in self.toolbox.tools or name in self.saved) and name in self.names
 
     def __getitem__(self, name: str) -> Tool:
         return self.toolbox.tools.get(name) or self.saved[name]
@@ -200,10 +201,12 @@ class VisibleTools:
 
     def find(self, name: str) -> Tool | None:
         """Return the named tool if it is listed."""
+        return self.find_under(self._injector.overrides(name), name)
+
+    def find_under(self, overrides: ToolOverrides, name: str) -> Tool | None:
         if name == WAIT_TOOL.name:
             return WAIT_TOOL if self._wait_tool else None
-        is_listed = self._is_listed(name, self._injector.overrides(name))
-        return self._selection[name] if is_listed else None
+        return self._selection[name] if self._is_listed(name, overrides) else None
 
     def find_hiding_fault(self, name: str) -> ActiveFault | None:
         """Return the active fault that hides this tool, or None."""

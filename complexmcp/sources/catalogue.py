@@ -76,7 +76,7 @@ class GeneratedSource(TaskSource[Generated]):
 
     def make_task(self, seed: int, context: SourceContext) -> Task:
         size, scenario = self.entry.generate, context.scenario
-        servers = _match_servers(size.servers or (), context)
+        servers = _match_servers(size.servers, context) if size.servers else ()
         catalogue, keep = context.catalogue, size.keep or ()
         if seeded := context.seeded:
             task = catalogue.generator_for(servers).make(seeded, size.steps, size.width, keep)

@@ -116,12 +116,12 @@ class Plan:
         validated = tool.validate(arguments_json)
         mark, error = len(self.world.journal), None
         reads: set[tuple[str, str | None]] = set()
-        self.world.reads = reads
+        self.world.reads.noted = reads
         try:
             reply_json = str(tool.run(self.world, validated))  # A step keeps no shapes.
         except ToolError as refusal:
             reply_json, error = canonical(refusal.message), refusal.with_traceback(None)
-        self.world.reads = None
+        self.world.reads.noted = None
         step, changes = f"s{len(self._calls) + 1}", self.world.changes_since(mark)
         reply = StepReply(step, from_json(reply_json))
         sources = [ref for each in lifted.values() for ref in each.sources()]
@@ -406,9 +406,7 @@ def find_counters(
     calls: Sequence[Recording], steps: Sequence[Step], world: World
 ) -> tuple[ContendedCounter, ...]:
     """Return the counts that the golden path lowers and that concurrent actors may lower too."""
-    tables = {
-        each.rows.name: each.rows.table for each in world.journal if each.rows.table.contested
-    }
+    tables = {each.name: each.table for each in world.journal if each.table.contested}
     if not tables:
         return ()
     looked_at = {name for call in calls if not call.changes for name, _ in call.reads}

@@ -7,9 +7,9 @@ from bisect import bisect
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from complexmcp.core.caching import cached_property
 from complexmcp.core.trace import Change, Traits
 from complexmcp.core.values import Json, Leaf
 from complexmcp.tasks.answers import AnswerField

@@ -29,6 +29,8 @@ from complexmcp.core.values import Json
 S = TypeVar("S", bound=str)
 T = TypeVar("T")
 
+_set_attribute = object.__setattr__
+
 Cursor = Annotated[str | None, "The next_cursor of the page before. Leave out for the first page."]
 Limit = Annotated[int, Field(ge=1, le=50), "The most items on a page."]
 
@@ -61,13 +63,12 @@ class Record:
         cls._defaults = _collect_defaults(cls)
 
     def __init__(self, /, **given: Any) -> None:
-        values = self.__dict__
-        values |= self._defaults
-        values |= given
+        values = self._defaults | given if self._defaults else given
         if values.keys() != self._names:
             problems = [f"unknown field {name!r}" for name in values if name not in self._names]
             problems += [f"missing field {name!r}" for name in sorted(self._names - {*values})]
             raise TypeError(f"{type(self).__name__}: {', '.join(problems)}")
+        _set_attribute(self, "__dict__", values)
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -107,7 +108,7 @@ def id_field(record: Record) -> str:
 
 
 def id_of(record: Record) -> str:
-    key: str = getattr(record, id_field(record))
+    key: str = getattr(record, next(iter(record.__dataclass_fields__)))
     return key
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -12,7 +12,7 @@ from complexmcp.core.rng import draw
 from complexmcp.core.trace import Change
 from complexmcp.world.health import ServerHealth
 from complexmcp.world.records import Record, graded_fields, id_field, id_of
-from complexmcp.world.tables import InitialState, SeededRows, Table
+from complexmcp.world.tables import InitialState, Table
 
 R = TypeVar("R", bound=Record)
 
@@ -34,17 +34,14 @@ class World:
         self.answered: dict[tuple[str, str], tuple[object, str]] = {}
         """By tool and idempotency key: the arguments that came with the key, and their reply."""
         self.journal: list[_Write] = []
-        self.reads: set[tuple[str, str | None]] | None = None
-        """If not None, collects the (table, id) of each read. A scan has None for the id."""
-        self._overlays: dict[Table[Any], _Overlay[Any]] = {}
+        self.reads = Reads()
+        self._rows: dict[Table[Any], Rows[Any]] = {}
         self._datasets: dict[str, World] = {}
 
     def __getitem__(self, source: Table[R]) -> Rows[R]:
-        if source not in self._overlays:
-            name = f"{self.seeded.dataset}:{source.name}" if self.seeded.dataset else source.name
-            carried = dict(self.seeded.carried.get(source, ()))
-            self._overlays[source] = _Overlay(source, name, self.seeded[source], carried, {})
-        return Rows(self._overlays[source], self)
+        if source not in self._rows:
+            self._rows[source] = Rows(source, self)
+        return self._rows[source]
 
     def for_dataset(self, dataset: str, *, is_copy: bool = False) -> World:
         """Return the world that look-alike tools answer from: the same ids, with other data.
@@ -68,8 +65,8 @@ class World:
     def start_from(self, other: World) -> None:
         """Take over another world's writes as if they had always been there."""
         self.down_servers = other.down_servers
-        for source, overlay in other._overlays.items():
-            self[source].written.update(overlay.written)
+        for source, rows in other._rows.items():
+            self[source].written.update(rows.written)
 
     def copy_at(self, mark: int) -> World:
         """Return a separate world with the records as they were when the journal was that long."""
@@ -77,14 +74,14 @@ class World:
         other.time.now_s = self.time.now_s
         other.start_from(self)
         for write in reversed(self.journal[mark:]):
-            if self._overlays.get(write.rows.table) is write.rows:
-                write.undo_in(other[write.rows.table].written)
+            if self[write.table].written is write.written:  # It is not another dataset's.
+                write.undo_in(other[write.table].written)
         return other
 
     def to_initial_state(self) -> InitialState:
         """Return an initial state from which every world starts with this one's records."""
         state = copy(self.seeded)
-        written = {each.rows.table: each.rows.written for each in self.journal}
+        written = {each.table: each.written for each in self.journal}
         state.carried = {**state.carried, **written}
         return state
 
@@ -92,39 +89,38 @@ class World:
         """Return the writes made since the journal was `mark` long, as grading sees them."""
         if len(self.journal) == mark:
             return ()
-        return tuple(each.to_change() for each in self.journal[mark:])
+        return tuple(map(_Write.to_change, self.journal[mark:]))
 
     def undo_since(self, mark: int) -> None:
         while len(self.journal) > mark:
             write = self.journal.pop()
-            write.undo_in(write.rows.written)
+            write.undo_in(write.written)
 
 
 class Rows(Generic[R]):
-    """This view shows a table as it stands in one world: seeded rows first, then created ones.
+    """This is a table as it stands in one world: seeded rows first, then created ones.
 
-    The world does not keep it, so that no cycle delays the freeing of a world.
+    It does not refer to its world, so that no cycle delays the freeing of one.
     """
 
-    __slots__ = ("_overlay", "_seeded", "_world", "table", "written")
-
-    def __init__(self, overlay: _Overlay[R], world: World) -> None:
-        self.table = overlay.table
-        self.written = overlay.written
-        self._overlay = overlay
-        self._seeded = overlay.seeded
-        self._world = world
-
-    @property
-    def name(self) -> str:
-        return self._overlay.name
+    def __init__(self, source: Table[R], world: World) -> None:
+        seeded = world.seeded
+        self.table = source
+        self.name = f"{seeded.dataset}:{source.name}" if seeded.dataset else source.name
+        self.written: dict[str, R | None] = dict(seeded.carried.get(source, ()))
+        self._created: dict[tuple[str | int, ...], list[str]] = {}
+        """The ids given out for each identity."""
+        self._seeded = seeded[source]
+        self._parents = source.parent and world[source.parent]
+        self._journal = world.journal
+        self._reads = world.reads
 
     def find(self, key: str) -> R | None:
-        self._note_read(key)
+        if self._reads.noted is not None:
+            self._reads.noted.add((self.table.name, key))
         if key in self.written:
             return self.written[key]
-        index = self._seeded.index_of(key)
-        return None if index is None else self._seeded.at(index)
+        return self._seeded.find(key)
 
     def get(self, key: str) -> R:
         """Return the record with this id, or raise a 404."""
@@ -138,10 +134,8 @@ class Rows(Generic[R]):
 
     def of(self, parent_id: str) -> list[R]:
         """Return the rows that belong to a row of the `per` table, or raise a 404 for that row."""
-        parent = self.table.parent
-        if parent is None:
+        if (parents := self._parents) is None:
             raise TypeError(f"{self.table.name} was declared without per=")
-        parents = self._world[parent]
         link = id_field(parents.get(parent_id))
         index, each = parents._seeded.index_of(parent_id), self.table.per_parent
         block = range(0) if index is None else range(index * each, (index + 1) * each)
@@ -153,11 +147,11 @@ class Rows(Generic[R]):
         The id follows from the seed and `identity`, the request's identifying fields, so it is the
         same in whatever order an agent works. It is never a seeded row's.
         """
-        keys = self._overlay.created.setdefault(identity, [])
+        keys = self._created.setdefault(identity, [])
         while keys and keys[-1] not in self.written:
             keys.pop()  # That one was undone.
         while not keys or keys[-1] in self.written:
-            fraction = draw(self._world.seeded.episode_seed, self.table.name, identity, len(keys))
+            fraction = draw(self._seeded.state.episode_seed, self.table.name, identity, len(keys))
             keys.append(self._seeded.make_new_id(fraction))
         key = keys[-1]
         record = build(key)
@@ -182,46 +176,43 @@ class Rows(Generic[R]):
         return record
 
     def _scan(self, indexes: range) -> Iterator[R]:
-        """Yield the seeded rows at `indexes` as they now stand, then all other written rows."""
-        self._note_read(None)
-        written = dict(self.written)
-        for index in indexes:
-            row = self._seeded.at(index)
-            if row and written:
-                row = written.pop(id_of(row), row)
-            if row:
-                yield row
-        # By id, so that the reply does not depend on the order of the writes.
-        if written:
-            yield from filter(None, map(written.get, sorted(written)))
+        """Return the seeded rows at `indexes` as they now stand, then all other written rows."""
+        if self._reads.noted is not None:
+            self._reads.noted.add((self.table.name, None))
+        rows = filter(None, map(self._seeded.at, indexes))
+        return _overlay(rows, dict(self.written)) if self.written else rows
 
     def _write(self, key: str, before: R | None, after: R | None) -> None:
         first = key not in self.written
-        self._world.journal.append(_Write(self._overlay, key, before, after, first))
+        self._journal.append(_Write(self.table, self.name, self.written, key, before, after, first))
         self.written[key] = after
 
-    def _note_read(self, key: str | None) -> None:
-        if self._world.reads is not None:
-            self._world.reads.add((self.table.name, key))
+
+def _overlay(seeded: Iterable[R], written: dict[str, R | None]) -> Iterator[R]:
+    for row in seeded:
+        if current := written.pop(id_of(row), row):
+            yield current
+    # By id, so that the reply does not depend on the order of the writes.
+    yield from filter(None, map(written.get, sorted(written)))
 
 
 @dataclass(slots=True)
-class _Overlay(Generic[R]):
-    """An overlay holds what one world has written over one table."""
+class Reads:
+    """This is where a world's tables note what is read, while a recipe's call is recorded."""
 
-    table: Table[R]
-    name: str
-    seeded: SeededRows[R]
-    written: dict[str, R | None]
-    created: dict[tuple[str | int, ...], list[str]]
-    """The ids given out for each identity."""
+    noted: set[tuple[str, str | None]] | None = None
+    """If not None, it collects the table and the id of each read. A scan has None for the id."""
 
 
 @dataclass(slots=True)
 class _Write:
     """A write is one entry of the journal."""
 
-    rows: _Overlay[Any]
+    table: Table[Any]
+    name: str
+    """The table's name, after that of any other dataset that it is in."""
+    written: dict[str, Any]
+    """All that its world has written to the table."""
     key: str
     before: Record | None
     after: Record | None
@@ -235,14 +226,14 @@ class _Write:
             written[self.key] = self.before
 
     def to_change(self) -> Change:
-        before, after, source = self.before, self.after, self.rows.table
+        before, after, source = self.before, self.after, self.table
         parent = None
         if source.parent and before is None:
             prefix = f"{source.parent.prefix}-"
             texts = (each for each in vars(after).values() if isinstance(each, str))
             parent = next((it for it in texts if it.startswith(prefix) and it != self.key), None)
         return Change(
-            self.rows.name,
+            self.name,
             self.key,
             graded_fields(before),
             graded_fields(after),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import json
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -91,17 +90,11 @@ class InitialState:
         self.pools = load_pools(locale)
         self._datasets: dict[str, InitialState] = {}
         self.today = date(2026, 2, 2) + timedelta(days=Rng(seed, "today").below(300))
-        self._ids: dict[Table[Any], _Ids] = {}
-        self._built: defaultdict[Table[Any], dict[int, Any]] = defaultdict(dict)
+        self._tables = _TableIndexes(seed)
         self._derived: dict[Callable[[InitialState], Any], Any] = {}
 
     def __getitem__(self, source: Table[R]) -> SeededRows[R]:
-        return SeededRows(source, self, self._ids_of(source), self._built[source])
-
-    def _ids_of(self, source: Table[Any]) -> _Ids:
-        if source not in self._ids:
-            self._ids[source] = _Ids(source, self.seed)
-        return self._ids[source]
+        return SeededRows(self, self._tables[source])
 
     def rng(self, *purpose: object) -> Rng:
         """Return an RNG for something that is not a row, such as a business rule."""
@@ -138,23 +131,17 @@ def derive_seed(seed: int, episode: int, attempt: int = 0) -> int:
 class Row(Rng):
     """A row is the RNG from which a table's function builds one record, with its id and index."""
 
-    __slots__ = ("_table", "id", "index", "seeded")
+    __slots__ = ("_table", "id", "index", "pools", "position", "seeded")
 
     def __init__(self, seeded: InitialState, source: Table[Any], index: int, key: str) -> None:
         Rng.__init__(self, seeded.key, source.name, index)
         self.seeded = seeded
+        self.pools = seeded.pools
         self._table = source
         self.index = index
-        self.id = key
-
-    @property
-    def position(self) -> int:
+        self.position = index % source.per_parent
         """This row's place among the rows of its parent, from 0."""
-        return self.index % self._table.per_parent
-
-    @property
-    def pools(self) -> Pools:
-        return self.seeded.pools
+        self.id = key
 
     def parent(self, source: Table[R]) -> R:
         """Return the row of the `per` table that this row belongs to."""
@@ -162,15 +149,15 @@ class Row(Rng):
 
     def other(self, source: Table[R], index: int | None = None) -> R:
         """Return a seeded row of another table, by index or at random. A gap gives the next row."""
-        rows, start = self.seeded[source], self.below(source.size) if index is None else index
+        seeded, start = self.seeded, self.below(source.size) if index is None else index
         for step in range(source.size):
-            if found := rows.at((start + step) % source.size):
+            if found := seeded._tables[source].get_row(seeded, (start + step) % source.size):
                 return found
         raise LookupError(f"{source.name} has no rows")
 
     def other_id(self, source: Table[Any], index: int | None = None) -> str:
         """Return the id of a row of a table that has no gaps, without building the row."""
-        return self.seeded._ids_of(source).at(self.below(source.size) if index is None else index)
+        return self.seeded._tables[source][self.below(source.size) if index is None else index]
 
     def distinct(self, choices: Sequence[T]) -> T:
         """Return a choice that no other row gets, if there are as many choices as rows."""
@@ -197,68 +184,84 @@ class SeededRows(Generic[R]):
     `InitialState` does not keep it, so that no cycle delays the freeing of a seed.
     """
 
-    __slots__ = ("_built", "_ids", "_seeded", "_table")
+    __slots__ = ("_index", "state")
 
-    def __init__(
-        self, source: Table[R], seeded: InitialState, ids: _Ids, built: dict[int, R | None]
-    ) -> None:
-        self._table = source
-        self._seeded = seeded
-        self._ids = ids
-        self._built = built
+    def __init__(self, state: InitialState, index: _TableIndex[R]) -> None:
+        self.state = state
+        self._index = index
 
     def id_at(self, index: int) -> str:
-        return self._ids.at(index)
+        return self._index[index]
 
     def index_of(self, key: str) -> int | None:
-        return self._ids.index_of(key)
+        return self._index.index_of(key)
 
     def make_new_id(self, fraction: float) -> str:
         """Return an id for a new record: a digit longer, or that of a row far past the last."""
-        if self._seeded.long_new_ids:
-            return f"{self._table.prefix}-{1_000_000 + int(fraction * 9_000_000)}"
-        return self._ids.at(int((1 + fraction) * _PRIME / 2))
+        if self.state.long_new_ids:
+            return f"{self._index.table.prefix}-{1_000_000 + int(fraction * 9_000_000)}"
+        return self._index[int((1 + fraction) * _PRIME / 2)]
 
     def at(self, index: int) -> R | None:
-        if index not in self._built:
-            source, seeded = self._table, self._seeded
-            if source.parent and seeded[source.parent].at(index // source.per_parent) is None:
-                return None
-            self._built[index] = source.build(Row(seeded, source, index, self._ids.at(index)))
-        return self._built[index]
+        return self._index.rows.get(index) or self._index.get_row(self.state, index)
+
+    def find(self, key: str) -> R | None:
+        index = self._index.index_of(key)
+        return None if index is None else self.at(index)
 
 
-class _Ids:
-    """This class maps between a table's indexes and the ids that one seed gives them."""
+class _TableIndex(dict[int, str], Generic[R]):
+    """This maps a table's indexes to the ids that one seed gives them, and keeps its built rows."""
 
-    __slots__ = ("_indexes", "_keys", "_mask", "_scale", "_shift", "_table")
+    __slots__ = ("_indexes", "_mask", "_scale", "_shift", "rows", "table")
 
-    def __init__(self, source: Table[Any], seed: int) -> None:
-        self._table = source
-        self._keys: dict[int, str] = {}
+    def __init__(self, source: Table[R], seed: int) -> None:
+        self.table = source
+        self.rows: dict[int, R | None] = {}
         self._indexes: dict[str, int] = {}
-        rng = Rng(seed, "ids", source.name)
-        self._scale = 1 + rng.below(_PRIME - 1)
-        self._shift = 1 + rng.below(_PRIME - 1)
-        self._mask = 1 + rng.below(_PRIME - 1)
+        drawn = Rng(seed, "ids", source.name).below((_PRIME - 1) ** 3)
+        drawn, scale = divmod(drawn, _PRIME - 1)
+        mask, shift = divmod(drawn, _PRIME - 1)
+        self._scale, self._shift, self._mask = 1 + scale, 1 + shift, 1 + mask
 
-    def at(self, index: int) -> str:
-        if index not in self._keys:
-            root = index * self._scale + self._shift
-            number = (root * root * root + self._mask) % _PRIME
-            self._keys[index] = key = f"{self._table.prefix}-{str(number).zfill(6)}"
+    def __missing__(self, index: int) -> str:
+        root = index * self._scale + self._shift
+        self[index] = key = f"{self.table.prefix}-{(root * root * root + self._mask) % _PRIME:06}"
+        if 0 <= index < self.table.size:
             self._indexes[key] = index
-        return self._keys[index]
+        return key
 
     def index_of(self, key: str) -> int | None:
-        if self._indexes.get(key, self._table.size) < self._table.size:
+        if key in self._indexes:
             return self._indexes[key]
         digits = key[-6:]
         if not digits.isdecimal():
             return None
         root = pow(int(digits) - self._mask, _CUBE_ROOT, _PRIME)
         index = (root - self._shift) * pow(self._scale, -1, _PRIME) % _PRIME
-        return index if index < self._table.size and self.at(index) == key else None
+        return index if index < self.table.size and self[index] == key else None
+
+    def get_row(self, seeded: InitialState, index: int) -> R | None:
+        """Return the row at an index, and build it if this is the first time."""
+        if index not in self.rows:
+            source = self.table
+            parent = source.parent and seeded._tables[source.parent]
+            if parent is not None and parent.get_row(seeded, index // source.per_parent) is None:
+                return None
+            self.rows[index] = source.build(Row(seeded, source, index, self[index]))
+        return self.rows[index]
+
+
+class _TableIndexes(dict[Table[Any], _TableIndex[Any]]):
+    """This holds one seed's index of each table that has been looked at."""
+
+    __slots__ = ("_seed",)
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def __missing__(self, source: Table[R]) -> _TableIndex[R]:
+        return self.setdefault(source, _TableIndex(source, self._seed))
 
 
 @dataclass(frozen=True, slots=True)

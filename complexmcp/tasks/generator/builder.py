@@ -116,7 +116,7 @@ class TaskBuilder(Plan):
                 else:
                     each.popitem()
         self.world.undo_since(mark.writes)
-        self.world.time.now_s, self.world.reads = mark.now_s, None
+        self.world.time.now_s, self.world.reads.noted = mark.now_s, None
         self.chains, self._conditions, self._follows = mark.chains, mark.conditions, mark.follows
 
     @contextmanager
