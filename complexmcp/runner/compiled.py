@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from complexmcp.backends.recording import Recordings
 from complexmcp.backends.saved_tools import SavedTools
+from complexmcp.core.caching import CACHED_SEEDS, cache_by_seed
 from complexmcp.core.errors import FatalConfigError, ScenarioError, errors_from
 from complexmcp.runner.on_systems import allow_for_register, set_on_systems
 from complexmcp.runner.reference import SeedReference
@@ -20,12 +21,7 @@ from complexmcp.sim.distractor_mix import MixedSelection
 from complexmcp.sim.injector import bind_rules
 from complexmcp.sim.simulation import EpisodeConfig
 from complexmcp.sim.tool_list import RandomSelection, ToolSelection
-from complexmcp.tasks.catalogue import (
-    CACHED_SEEDS,
-    Catalogue,
-    load_extended,
-    load_installed,
-)
+from complexmcp.tasks.catalogue import Catalogue, load_extended, load_installed
 from complexmcp.tasks.task import Task
 from complexmcp.world.systems import split_into_systems
 from complexmcp.world.tables import load_pools
@@ -85,11 +81,11 @@ class CompiledScenario:
             self._rules_for(self._toolbox)
             if has_own_tools and not self.has_mcp_servers:
                 self._check_rules_with_own_tools()
-        self.config = lru_cache(maxsize=CACHED_SEEDS, typed=True)(self._config)
+        self.config = cache_by_seed(self._config)
         self._on_systems = lru_cache(maxsize=CACHED_SEEDS)(self._set_on_systems)
         self._quirks = lru_cache(maxsize=CACHED_SEEDS)(self._draw_quirks)
         self._timed = lru_cache(maxsize=CACHED_SEEDS)(self._allow_time)
-        self.reference = lru_cache(maxsize=CACHED_SEEDS)(self._reference)
+        self.reference = cache_by_seed(self._reference)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle all but the catalogue, which the other process loads for itself."""

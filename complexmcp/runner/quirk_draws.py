@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import TypeAlias
 
+from complexmcp.core.caching import CACHED_SEEDS
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.rng import Rng
 from complexmcp.faults.quirks import (
@@ -24,7 +25,6 @@ from complexmcp.faults.quirks import (
     read_id,
 )
 from complexmcp.runner.series import Series
-from complexmcp.tasks.catalogue import CACHED_SEEDS
 from complexmcp.tasks.task import Task
 from complexmcp.world.toolbox import Toolbox
 

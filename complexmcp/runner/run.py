@@ -53,7 +53,7 @@ def run_episode(
         )
     # Real servers' tools can be counted only once they have been listed.
     size = (tools or 0) if compiled.has_mcp_servers else config.selection.size
-    task = config.task
+    task, reference = config.task, compiled.reference(seed)
     if result is None:
         result, source = RunResult([End(0.0, 1, "infra_error")], None, None), compiled.source(seed)
         try:
@@ -72,7 +72,7 @@ def run_episode(
                     result = _verify(result, source, resources, live)
         except InfraError as failure:
             result = _leave_unscored(result, f"{type(failure).__name__}: {failure}\n")
-    if bug := compiled.reference(seed).find_fault_bug():
+    if bug := reference.find_fault_bug():
         result = _leave_unscored(result, bug)
     if memory_json is not None and (
         result.end.memory_json is None or result.end.ended_by == "infra_error"
@@ -91,7 +91,7 @@ def run_episode(
         error=result.error,
         usage=result.usage,
         _arguments=(*compiled.arguments, *compiled.permissions, "--agent", agent_spec.argument),
-        _reference=compiled.reference(seed),
+        _reference=reference,
         _extra_metrics=extra_metrics,
         _fired_rules=result.fired_rules,
         _starting_memory_json=memory_json,

@@ -7,11 +7,12 @@ from functools import lru_cache
 from threading import Lock
 from typing import Any
 
+from complexmcp.core.caching import CACHED_SEEDS
 from complexmcp.core.errors import ScenarioError, ToolError
 from complexmcp.core.values import canonical
 from complexmcp.runner.source import SourceContext, TaskSource
 from complexmcp.scenario.model import Campaign, Scenario
-from complexmcp.tasks.catalogue import CACHED_SEEDS, Catalogue
+from complexmcp.tasks.catalogue import Catalogue
 from complexmcp.tasks.task import Step, Task
 from complexmcp.world.state import World
 from complexmcp.world.tables import InitialState

@@ -55,6 +55,10 @@ class Clock(simpy.Environment):
         while self._queue and is_cancelled(self._queue[0][-1]._value):
             heappop(self._queue)
 
+    def drop_all(self) -> None:
+        """Drop every event that is still to come, and with them their references to the clock."""
+        self._queue.clear()
+
     def next_instant(self) -> None:
         """Go to the next event, and run every event that is due then."""
         queue = self._queue
@@ -146,6 +150,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self.set_exception_handler(lambda *_: None)
             self._cancel(tasks)
         self.close()
+        self._clock.drop_all()
 
     def _cancel(self, tasks: set[asyncio.Task[Any]]) -> None:
         for attempt in range(_WIND_DOWN_ROUNDS):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
+from complexmcp.core.caching import CACHED_SEEDS
 from complexmcp.core.user_code import load_module, resolve_reference
 from complexmcp.core.values import Json
 from complexmcp.experiments.identity import identity_of
@@ -20,7 +21,6 @@ from complexmcp.scenario.model import TaskEntry
 from complexmcp.scenario.section import Count, Names, Section, Text, problem_at, unknown
 from complexmcp.sim.simulation import EpisodeConfig
 from complexmcp.sources.custom import GivenFunction, locate_function
-from complexmcp.tasks.catalogue import CACHED_SEEDS
 from complexmcp.tasks.task import Task
 from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import SimTool

@@ -13,10 +13,12 @@ from hashlib import blake2b
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard, cast
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
+from complexmcp.core.caching import cache_by_seed
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.user_code import load_module
 from complexmcp.scenario.model import CatalogueRule, Rule, parse_rule
@@ -31,16 +33,21 @@ from complexmcp.world.server import SimServer
 from complexmcp.world.tables import DEFAULT_LOCALE, InitialState, Table
 from complexmcp.world.toolbox import Toolbox, find_flaws
 
-CACHED_SEEDS = 256
-
-_make_initial_state = lru_cache(maxsize=CACHED_SEEDS)(InitialState)
+_states_in_use: WeakValueDictionary[tuple[int, str, bool], InitialState] = WeakValueDictionary()
 
 
 def seeded_world(
     seed: int, locale: str = DEFAULT_LOCALE, long_new_ids: bool = True
 ) -> InitialState:
     """Return the initial state that all tasks and episodes on a seed share."""
-    return _make_initial_state(seed, locale, "", long_new_ids)
+    return _find_initial_state(seed, locale, long_new_ids)
+
+
+@cache_by_seed
+def _find_initial_state(seed: int, locale: str, long_new_ids: bool) -> InitialState:
+    """Return the same object for as long as anything holds it, since other caches key on it."""
+    key = seed, locale, long_new_ids
+    return _states_in_use.setdefault(key, InitialState(seed, locale, "", long_new_ids))
 
 
 class Catalogue:
@@ -72,8 +79,8 @@ class Catalogue:
         """Everything that its modules define or import."""
         self.tables = _index_tables(each for each in members if isinstance(each, Table))
         self.toolbox = Toolbox(dict.fromkeys(filter(_is_server, members)))
-        self.task = lru_cache(maxsize=CACHED_SEEDS)(self._make_task)
-        self.generate = lru_cache(maxsize=CACHED_SEEDS)(self._generate)
+        self.task = cache_by_seed(self._make_task)
+        self.generate = cache_by_seed(self._generate)
         self.generator_for = cache(self._make_generator_for)
 
     def load_rules(self, rules: Sequence[Rule]) -> tuple[Rule, ...]:

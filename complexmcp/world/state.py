@@ -111,7 +111,7 @@ class Rows(Generic[R]):
         self._created: dict[tuple[str | int, ...], list[str]] = {}
         """The ids given out for each identity."""
         self._seeded = seeded[source]
-        self._parents = source.parent and world[source.parent]
+        self._parents: Rows[Any] | None = world[source.parent] if source.parent else None
         self._journal = world.journal
         self._reads = world.reads
 

@@ -149,9 +149,10 @@ class Row(Rng):
 
     def other(self, source: Table[R], index: int | None = None) -> R:
         """Return a seeded row of another table, by index or at random. A gap gives the next row."""
-        seeded, start = self.seeded, self.below(source.size) if index is None else index
+        rows: _TableIndex[R] = self.seeded._tables[source]
+        start = self.below(source.size) if index is None else index
         for step in range(source.size):
-            if found := seeded._tables[source].get_row(seeded, (start + step) % source.size):
+            if found := rows.get_row(self.seeded, (start + step) % source.size):
                 return found
         raise LookupError(f"{source.name} has no rows")
 
@@ -245,8 +246,8 @@ class _TableIndex(dict[int, str], Generic[R]):
         """Return the row at an index, and build it if this is the first time."""
         if index not in self.rows:
             source = self.table
-            parent = source.parent and seeded._tables[source.parent]
-            if parent is not None and parent.get_row(seeded, index // source.per_parent) is None:
+            parent, place = source.parent, index // source.per_parent
+            if parent and seeded._tables[parent].get_row(seeded, place) is None:
                 return None
             self.rows[index] = source.build(Row(seeded, source, index, self[index]))
         return self.rows[index]

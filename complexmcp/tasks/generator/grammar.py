@@ -301,9 +301,18 @@ class TypeGraph:
             if not servers or action.entities[0] in self.homes
         ]
         self.actions = self._index(self.all_actions)
+        self.actions_by_server = self.group_by_server(self.all_actions)
+        self.joins = [action for action in self.all_actions if action.entities[1:]]
+        """The actions on more than one entity."""
         if not (self.starts or servers):
             raise ScenarioError("no grammar has a fact or a link, so no task can be generated")
         self.links_into = Counter(link.target for links in self.links.values() for link in links)
+
+    def group_by_server(self, actions: Iterable[Action]) -> dict[str, list[Action]]:
+        groups: dict[str, list[Action]] = {}
+        for action in actions:
+            groups.setdefault(self.homes.get(action.entities[0], ""), []).append(action)
+        return groups
 
     def _find_server(self, tool_name: str) -> str:
         """Return a tool's server. A misspelt tool has none, and is reported when it is tried."""

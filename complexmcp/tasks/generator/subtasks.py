@@ -215,14 +215,13 @@ class SubtaskBuilder:
 
     def _pick_opening_action(self) -> Action | None:
         """Now and then pick an action, by preference one that uses an earlier subtask's entity."""
-        actions = self.graph.all_actions
-        if not actions or not self.rng.chance(0.28):
+        by_server = self.graph.actions_by_server
+        if not by_server or not self.rng.chance(0.28):
             return None
         found = {earlier.entity for _, earlier in self.state.entities}
-        joins = [action for action in actions if not found.isdisjoint(action.entities[1:])]
-        by_server: dict[str, list[Action]] = {}
-        for action in joins if joins and self.rng.chance(0.5) else actions:
-            by_server.setdefault(self.graph.homes.get(action.entities[0], ""), []).append(action)
+        joins = [it for it in self.graph.joins if not found.isdisjoint(it.entities[1:])]
+        if joins and self.rng.chance(0.5):
+            by_server = self.graph.group_by_server(joins)
         return self.rng.pick(by_server[self._pick_server(by_server)])
 
     def _pick_start(self) -> EntityType:
