@@ -74,6 +74,11 @@ class Grid:
         cells = {self.key(point) for point in replace(self, seeds=[0])}
         return lambda key: key.seed in seeds and key._replace(seed=0) in cells
 
+    def prepare(self, point: GridPoint) -> None:
+        """Make the point's task and choose its tools, which `run` then finds in a cache."""
+        compiled = self.variants[point.variant].compiled
+        compiled.config(point.seed, compiled.scenario.tools if point.tools is None else point.tools)
+
     def run(self, point: GridPoint) -> StoredEpisode:
         return self._record(point, None)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
 from complexmcp.core.agent import DynamicToolRegistry, ToolResult, ToolSpec
@@ -120,4 +121,12 @@ def get_server(tool: str) -> str:
 
 
 def format_schema(spec: Spec) -> str:
+    """Return a spec's input schema as compact JSON. Every turn asks for that of every tool."""
+    return _format_listed_schema(spec) if isinstance(spec, ToolSpec) else _format_schema(spec)
+
+
+def _format_schema(spec: Spec) -> str:
     return json.dumps(spec.input_schema, ensure_ascii=False, separators=(",", ":"))
+
+
+_format_listed_schema = lru_cache(maxsize=8192)(_format_schema)

@@ -140,6 +140,13 @@ def test_each_agent_runs_as_many_episodes_at_once_as_it_asks_for():
     assert df["ended_by"].tolist() == ["answer"] * 8
 
 
+def test_workers_share_the_episodes_though_one_could_run_them_all():
+    options = {"seeds": range(6), "workers": 2, "concurrency": 6}
+    results = cm.sweep("calm", agents=[doing(os.getpid)], **options)
+    pids = [results.episode(seed=seed).solution.answer["says"] for seed in range(6)]
+    assert len(set(pids)) == 2
+
+
 @pytest.mark.parametrize(
     ("act", "ended_by", "error"),
     [

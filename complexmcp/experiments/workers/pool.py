@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -87,15 +87,22 @@ class ProcessPool:
 
     def _assign(self) -> bool:
         """Send points to the workers that have capacity, and return whether any work is left."""
-        for slot in self._slots:
-            if slot.suspects:
-                points = [] if slot.assigned else [slot.suspects[0]]
-            else:
-                wanted = max(self._job.limits) + min(3 * slot.last_finished, MAX_ASSIGNED)
-                points = list(islice(self._take_points(slot), max(0, wanted - len(slot.assigned))))
+        shares: dict[_WorkerSlot, list[GridPoint]] = {slot: [] for slot in self._slots}
+        # Workers take a point each in turn, or a high concurrency would give all to the first.
+        for one_each in zip_longest(*map(self._take_share, self._slots)):
+            for points, point in zip(shares.values(), one_each, strict=True):
+                points += [point] if point else []
+        for slot, points in shares.items():
             if points:
                 self._send(slot, points)
         return any(slot.assigned for slot in self._slots)
+
+    def _take_share(self, slot: _WorkerSlot) -> Iterator[GridPoint]:
+        """Return an iterator that takes as many points as the worker has room for."""
+        if slot.suspects:
+            return islice(slot.suspects, 0 if slot.assigned else 1)
+        wanted = max(self._job.limits) + min(3 * slot.last_finished, MAX_ASSIGNED)
+        return islice(self._take_points(slot), max(0, wanted - len(slot.assigned)))
 
     def _take_points(self, slot: _WorkerSlot) -> Iterator[GridPoint]:
         """Yield whole seeds while they last, and then points from another worker's queue."""

@@ -37,6 +37,7 @@ class ThreadPool:
         self._threads = 0
         self._closed = False
         self._semaphores = [threading.Semaphore(limit) for limit in limits]
+        self._preparing = threading.Lock()
         self._waiting: SimpleQueue[GridPoint | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[GridPoint, StoredEpisode] | BaseException] = SimpleQueue()
         self._finished: dict[GridPoint, StoredEpisode] = {}
@@ -75,9 +76,13 @@ class ThreadPool:
     def _work(self) -> None:
         while point := self._waiting.get():
             with self._semaphores[point.agent_spec]:
-                if self._closed:
-                    return
                 try:
+                    # Making a task takes only CPU. Threads that all did it at once would fight
+                    # for the GIL, and each would fill the same caches.
+                    with self._preparing:
+                        if self._closed:
+                            return
+                        self._grid.prepare(point)
                     self._results.put((point, _run(self._grid, point, self.spares)))
                 except BaseException as error:
                     self._closed = True
