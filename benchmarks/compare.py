@@ -50,7 +50,7 @@ def main():
 
     for job, each in times.items():
         against_are = f"{ratio('ARE, reused world', job):7.1f} times ARE" if "seed" in job else ""
-        print(f"{job:<24}{median(each):9.2f} ms{against_are}")
+        print(f"{job:<26}{median(each):9.2f} ms{against_are}")
     print(f"1,000 tools against 30: {ratio('script, 1,000 tools', 'script, repeated seed'):.2f}")
     print(f"a call of 5,000 against one of 50: {ratio('5,000 calls', '50 calls') / 100:.2f}")
     for name, worker in (("ARE", are), ("ours", ours), ("ours, the large cases", large)):

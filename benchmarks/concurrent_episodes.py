@@ -2,7 +2,8 @@
 
 Run `python benchmarks/concurrent_episodes.py [WORKERS]`. By default there is a worker for each
 core, and 0 keeps the sweep in this process. The ideal is the time for which the longest episode
-waits on its model. It needs the `llm` extra and psutil.
+waits on its model. Each sweep has new seeds, and includes making their tasks, scoring and storing.
+The first also loads the catalogue and starts the workers. It needs the `llm` extra and psutil.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from complexmcp import llm
 
 SCENARIO = {"tasks": [{"generate": {"steps": 10}}]}
 EPISODES = 200
+SWEEPS = 4
 TURN_S = 1.0
 
 
@@ -41,7 +43,7 @@ class SlowModel(llm.Model):
 def write_scripts():
     """Return the golden path's calls and its answer, as JSON, by the prompt of each task."""
     scripts = {}
-    for seed in range(EPISODES):
+    for seed in range(SWEEPS * EPISODES):
         episode = cm.run(SCENARIO, agent="naive", seed=seed)
         calls = [(call.tool, call.arguments_json) for call in episode.calls]
         scripts[episode.task.description] = json.dumps([calls, episode.solution.answer])
@@ -58,27 +60,18 @@ def main(workers):
     with get_context("spawn").Pool(1) as elsewhere:  # So that the sweep finds no task in a cache.
         scripts = elsewhere.apply(write_scripts)
     agent = llm.agent(SlowModel(scripts))
-    cpu_before_s, started = measure_cpu_s(), time.perf_counter()
-    results = cm.sweep(
-        SCENARIO,
-        agents=[agent],
-        seeds=range(EPISODES),
-        workers=workers,
-        concurrency=EPISODES,
-        progress=False,
-    )
-    wall_s, cpu_s = time.perf_counter() - started, measure_cpu_s() - cpu_before_s
-    table = results.df
-    assert table.success.sum() == EPISODES, "the mock did not do every task"
-    ideal_s = table.turns.max() * TURN_S
-    print(f"{EPISODES} episodes of {table.turns.min()} to {table.turns.max()} turns, all passed")
-    print(f"wall time {wall_s:.2f} s, ideal {ideal_s:.0f} s, ratio {wall_s / ideal_s:.2f}")
-    print(f"CPU time {cpu_s:.2f} s, in all processes")
-    print(
-        "This is one first call of cm.sweep. It includes loading the catalogue, starting any\n"
-        "workers and their imports, making the tasks, scoring, and storing in memory. It leaves\n"
-        "out this script's own imports, and writing the mock's scripts."
-    )
+    for sweep in range(SWEEPS):
+        cpu_before_s, started = measure_cpu_s(), time.perf_counter()
+        seeds = range(sweep * EPISODES, (sweep + 1) * EPISODES)
+        options = {"workers": workers, "concurrency": EPISODES, "progress": False}
+        results = cm.sweep(SCENARIO, agents=[agent], seeds=seeds, **options)
+        wall_s, cpu_s = time.perf_counter() - started, measure_cpu_s() - cpu_before_s
+        assert results.df.success.sum() == EPISODES, "the mock did not do every task"
+        ideal_s = results.df.turns.max() * TURN_S
+        print(
+            f"sweep {sweep + 1}: {wall_s:.2f} s against an ideal of {ideal_s:.0f} s, "
+            f"ratio {wall_s / ideal_s:.2f}, with {cpu_s:.1f} s of CPU in all processes"
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """This benchmark runs our scored episodes, on generated 10-step tasks with 30 tools and faults."""
 
 import asyncio
+from dataclasses import replace
 from itertools import count, cycle
 from types import SimpleNamespace
 
@@ -69,6 +70,7 @@ def jobs():
 
     solved(script_for(scenario, 0), 0)
     yield
+    run_handlers, run_ready = make_lower_bounds(scenario)
     scripts = [script_for(scenario, seed) for seed in REPEATED_SEEDS]
     seeds = count(len(scripts))
     yield {
@@ -76,6 +78,8 @@ def jobs():
         "oracle, repeated seed": over_repeated_seeds(lambda seed: solved("oracle", seed)),
         "script, new seed": lambda: solved(script_for(scenario, seed := next(seeds)), seed),
         "oracle, new seed": lambda: solved("oracle", next(seeds)),
+        "handlers, repeated seed": over_repeated_seeds(run_handlers),
+        "ready task, new seed": over_repeated_seeds(lambda seed: run_ready(scripts[seed], seed)),
         "script, 1,000 tools": over_repeated_seeds(lambda seed: solved(scripts[seed], seed, 1000)),
         "10 listings of 1,000": repeat_reads(lambda tools: tools.list_tools()),
         "10 searches of 1,000": repeat_reads(
@@ -85,6 +89,37 @@ def jobs():
         "5,000 calls": repeat_calls(5000),
         "bare clock": bare_clock,
     }
+
+
+def make_lower_bounds(scenario):
+    """Return two parts of an episode that no cache of tasks could save."""
+    from complexmcp.api.resolve import resolve_scenario
+    from complexmcp.runner.runner import EpisodeRunner
+    from complexmcp.scoring.review import Review
+    from complexmcp.world.state import World
+    from complexmcp.world.tables import InitialState
+
+    compiled = resolve_scenario(scenario)
+    configs = [compiled.config(seed, scenario.tools) for seed in REPEATED_SEEDS]
+    references = [compiled.reference(seed) for seed in REPEATED_SEEDS]
+
+    def run_handlers(seed):
+        """Validate and run the golden calls, with no agent, clock, faults, trace or score."""
+        config = configs[seed]
+        world = World(config.seeded)
+        for step in config.task.steps:
+            tool = config.selection[step.tool]
+            tool.run(world, tool.validate(step.arguments_json))
+
+    def run_ready(agent, seed):
+        """Run and score an episode on a new world, as if its task had cost nothing to make."""
+        config = replace(configs[seed], seeded=InitialState(seed))
+        review = Review(
+            config.task, EpisodeRunner(config, agent, 60).run().events, references[seed]
+        )
+        assert review.scorer.score(review) == 1
+
+    return run_handlers, run_ready
 
 
 def bare_clock():

@@ -12,10 +12,11 @@ RECENT_SEEDS = 16
 
 
 def cache_by_seed(make: Callable[..., T]) -> Callable[..., T]:
-    """Cache the latest few results, and many more for arguments that have come back later.
+    """Cache results as `lru_cache` does, until the cache is full.
 
-    A sweep uses each seed in one burst. Keeping hundreds of its worlds would only give the garbage
-    collector more to scan. This is the 2Q policy.
+    From then on, keep only the latest few and those whose arguments have come back (the 2Q policy).
+    A long sweep uses each seed in one burst, so its worlds would only give the garbage collector
+    more to scan.
     """
 
     @functools.lru_cache(maxsize=CACHED_SEEDS, typed=True)
@@ -28,7 +29,8 @@ def cache_by_seed(make: Callable[..., T]) -> Callable[..., T]:
         if earlier and earlier[-1] is not None:
             return earlier[-1]
         result = make(*arguments)
-        earlier.append(result if earlier else None)
+        has_room = list_earlier.cache_info().currsize < CACHED_SEEDS
+        earlier.append(result if earlier or has_room else None)
         return result
 
     return find

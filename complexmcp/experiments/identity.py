@@ -190,9 +190,16 @@ def _globals_of(cls: type) -> _Globals:
 
 @cache
 def _name_version(module: str) -> list[str]:
+    """Return a module's name with its package's version. Scanning for that is the last resort."""
     package = module.partition(".")[0]
-    names = ["complexmcp"] if package in _OUR_PACKAGES else _distributions().get(package, [])
-    return [module, *sorted(set(map(metadata.version, names)))]
+    if package in sys.stdlib_module_names:
+        return [module]
+    if package in _OUR_PACKAGES:
+        return [module, metadata.version("complexmcp")]
+    stated = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
+    if isinstance(stated, str):
+        return [module, stated]
+    return [module, *sorted(set(map(metadata.version, _distributions().get(package, []))))]
 
 
 def _read_source(file: str) -> str:

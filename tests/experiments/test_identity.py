@@ -230,10 +230,16 @@ def test_a_version_that_is_set_at_run_time_counts(load):
     assert identity_of(agent) != before
 
 
-def test_a_library_counts_by_its_version(monkeypatch):
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_a_library_counts_by_its_version(monkeypatch, is_stated):
     before = identity_of(jinja2.Environment)
-    monkeypatch.setattr(identity.metadata, "version", lambda _: "99")
     monkeypatch.setattr(identity, "_name_version", identity._name_version.__wrapped__)
+    if is_stated:
+        monkeypatch.setattr(jinja2, "__version__", "99")
+    else:
+        monkeypatch.delattr(jinja2, "__version__")
+        assert identity_of(jinja2.Environment) == before
+        monkeypatch.setattr(identity.metadata, "version", lambda _: "99")
     assert identity_of(jinja2.Environment) != before
 
 

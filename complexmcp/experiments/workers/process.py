@@ -1,5 +1,6 @@
 """A worker process runs the points that its parent sends, and replies at every heartbeat."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -23,6 +24,8 @@ from complexmcp.experiments.workers.job import WorkerJob, list_user_modules
 from complexmcp.experiments.workers.threads import ThreadPool, start_thread
 
 _IDLE_S = 300
+_GC_THRESHOLD = 10_000
+"""Episodes leave few cycles. At Python's default, a worker mostly scans its imports again."""
 _CLEAR_TIMEOUT_S = 30
 _CLEAR_SPARES = "clear spares"
 
@@ -171,6 +174,7 @@ def _serve(pipe: Connection) -> None:
 
 def _set_up_worker(pipe: Connection, parent_watch: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on.
+    gc.set_threshold(_GC_THRESHOLD)
     multiprocessing.current_process().daemon = False  # An agent may start processes.
     os.dup2(2, 1)  # What an agent prints stays out of the parent's output, which may be JSON.
     sys.stdout = sys.stderr

@@ -1,0 +1,78 @@
+"""What is kept from one episode to the next, and what is freed at once."""
+
+import gc
+import json
+import weakref
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import complexmcp as cm
+from complexmcp.core.caching import CACHED_SEEDS, RECENT_SEEDS, cache_by_seed
+from complexmcp.core.values import canonical
+from complexmcp.tasks.catalogue import seeded_world
+
+
+def count_makes(*passes):
+    made = Counter()
+    find = cache_by_seed(lambda seed: made.update([seed]) or str(seed))
+    for seeds in passes:
+        assert [find(seed) for seed in seeds] == [str(seed) for seed in seeds]
+    return made
+
+
+def test_seeds_that_fit_in_the_cache_are_made_once():
+    seeds = range(CACHED_SEEDS - 1)
+    assert set(count_makes(seeds, seeds, seeds).values()) == {1}
+
+
+def test_in_a_full_cache_a_seed_is_kept_for_its_burst_and_once_it_has_come_back():
+    filling, later = range(1000, 1000 + CACHED_SEEDS), range(2 * RECENT_SEEDS)
+    made = count_makes(filling, [-1, -1, -1], later, later, later)
+    assert made[-1] == 1
+    assert {made[seed] for seed in later} == {2}
+
+
+def test_a_world_that_is_in_use_stays_the_same_object_and_one_that_is_not_is_freed():
+    kept, dropped = seeded_world(-1), weakref.ref(seeded_world(-2))
+    for seed in range(10_000, 10_001 + CACHED_SEEDS):
+        seeded_world(seed)
+    assert seeded_world(-1) is kept
+    assert dropped() is None
+
+
+@pytest.mark.parametrize("agent", ["oracle", "backoff"])
+def test_a_scored_episode_leaves_nothing_for_the_garbage_collector(agent):
+    faults = [{"kind": "unavailable", "rate": 0.2}]
+    scenario = cm.Scenario(tasks=["order-status"], faults=faults)
+
+    def run():
+        assert all(cm.run(scenario, agent=agent, seed=seed).metrics.success for seed in range(5))
+
+    run()
+    gc.collect()
+    gc.disable()
+    try:
+        run()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        ours = [each for each in gc.garbage if type(each).__module__.startswith("complexmcp")]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
+    assert ours == []
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=10,
+)
+
+
+@given(JSON)
+def test_the_reused_encoder_writes_what_the_standard_one_does(value):
+    assert canonical(value) == json.dumps(value, sort_keys=True, separators=(",", ":"))
