@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from complexmcp.core.content import (
     Block,
     draw_block,
+    dump_mcp_model,
     list_blocks,
     make_image_block,
     make_text_block,
@@ -61,12 +62,12 @@ def arrange_blocks(data: Json, value: object, media: list[Block]) -> list[Block]
     return [next(left) if text is None else text for text in texts]
 
 
-def _read_text(item: object, data: Json) -> Block | None:
+def _read_text(item: Any, data: Json) -> Block | None:
     if isinstance(item, str):
         return make_text_block(item)
     if not (isinstance(data, dict) and data.get("type") == "text" and "text" in data):
         return None
-    return _dump_model(item) if _is_mcp_model(item) else data if type(item) is dict else None
+    return dump_mcp_model(item) if _is_mcp_model(item) else data if type(item) is dict else None
 
 
 def names_image(hint: object) -> bool:
@@ -110,11 +111,7 @@ def _to_block(value: Any) -> Block | None:
         (value if value.mode in _PNG_MODES else value.convert("RGB")).save(file := BytesIO(), "PNG")
         return make_image_block(file.getvalue(), "image/png")
     convert = next((getattr(value, name) for name in _CONVERTERS if hasattr(value, name)), None)
-    return _dump_model(convert() if convert else value)
-
-
-def _dump_model(model: Any) -> Block:
-    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
+    return dump_mcp_model(convert() if convert else value)
 
 
 def draw_images(real_json: str) -> tuple[str, tuple[Image, ...]]:

@@ -75,6 +75,11 @@ def insert_facts(data: Json, images: Mapping[str, Image]) -> Json:
     return to_jsonable_python(images[data].facts) if is_placeholder else data
 
 
+def dump_mcp_model(model: BaseModel) -> dict[str, Json]:
+    """Return one of the MCP SDK's objects in the wire's spelling."""
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
 def make_text_block(text: str) -> Block:
     return {"type": "text", "text": text}
 

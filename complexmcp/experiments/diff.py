@@ -202,7 +202,7 @@ class Diff:
                 replace(header, scenario=header.scenario | {"name": ""}, agents={}, metrics={})
                 for header in (old.header, new.header)
             )
-            yield from (what for what, _ in was._find_conflicts(now))
+            yield from (what for what, _ in was.find_conflicts(now))
             yield "the fingerprints of their scenarios differ"
         for name in self._metrics:
             if old.header.metrics.get(name) != new.header.metrics.get(name):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp import Client, MCPError, types
-from pydantic import BaseModel
 
+from complexmcp.core.content import dump_mcp_model
 from complexmcp.core.values import Json
 
 
@@ -33,24 +33,24 @@ class ResourceTool:
 async def _list(client: Client, arguments: Mapping[str, Any]) -> Json:
     cursor = arguments.get("cursor") or None
     page = await client.list_resources(cursor=cursor)
-    data: dict[str, Json] = {"resources": [*map(_dump, page.resources)]}
+    data: dict[str, Json] = {"resources": [*map(dump_mcp_model, page.resources)]}
     if page.next_cursor:
         data["next_cursor"] = page.next_cursor
     if not cursor:
         with suppress(MCPError):  # Many servers have no handler for templates.
             templates = await client.list_resource_templates()
-            data["templates"] = [*map(_dump, templates.resource_templates)]
+            data["templates"] = [*map(dump_mcp_model, templates.resource_templates)]
     text = json.dumps(data, ensure_ascii=False)
     return {"content": [{"type": "text", "text": text}], "structuredContent": data}
 
 
 async def _read(client: Client, arguments: Mapping[str, Any]) -> Json:
     result: types.ReadResourceResult = await client.read_resource(str(arguments.get("uri")))
-    return {"content": [{"type": "resource", "resource": _dump(each)} for each in result.contents]}
-
-
-def _dump(model: BaseModel) -> Json:
-    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return {
+        "content": [
+            {"type": "resource", "resource": dump_mcp_model(each)} for each in result.contents
+        ]
+    }
 
 
 _TOOLS = {

@@ -18,7 +18,7 @@ from complexmcp.processes.run import CaseRun, ProcessRun
 from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import Tool
 
-_MOST_SHOWN_CHARS = 120
+_MAX_SHOWN_CHARS = 120
 
 
 class _Candidate(NamedTuple):
@@ -147,7 +147,7 @@ def _compare(tool: Tool, request: Json, wanted: Json) -> list[str]:
 
 def _show(value: Json) -> str:
     text = canonical(value)
-    return text if len(text) <= _MOST_SHOWN_CHARS else text[:_MOST_SHOWN_CHARS] + "..."
+    return text if len(text) <= _MAX_SHOWN_CHARS else text[:_MAX_SHOWN_CHARS] + "..."
 
 
 def _without_limit(request: Json, reply: Json) -> Json:

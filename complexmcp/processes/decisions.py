@@ -19,8 +19,8 @@ _FREE_AGAIN_EVERY = 5
 """Each fifth visit is free too, since the way out of a sub-process or a pool may lead back in."""
 _EVENT_CHANCE = 0.35
 _COMPLETION_CHANCE = 0.3
-_MOST_ROUNDS = 3
-_MOST_ITEMS = 3
+_MAX_ROUNDS = 3
+_MAX_ITEMS = 3
 _LATEST_TASK = 3
 _DRAWS_OF_DATA = 60
 
@@ -115,13 +115,13 @@ class Decider:
     def draw_items(self, activity: Node, item: str) -> list[str]:
         """Return the items of a multi-instance activity that itself lies within `item`."""
         rng, _ = self._visit("items", activity, item)
-        count = (activity.loop and activity.loop.count) or rng.between(1, _MOST_ITEMS)
+        count = (activity.loop and activity.loop.count) or rng.between(1, _MAX_ITEMS)
         return [f"{item}.{number}".lstrip(".") for number in range(1, count + 1)]
 
     def draw_round(self, activity: Node, item: str, rounds: int) -> bool:
         """Return whether a standard loop has another round, after this many."""
         rng, _ = self._visit("round", activity, item)
-        most = min((activity.loop and activity.loop.count) or _MOST_ROUNDS, _MOST_ROUNDS)
+        most = min((activity.loop and activity.loop.count) or _MAX_ROUNDS, _MAX_ROUNDS)
         return rounds < most and rng.chance(0.5 if rounds else 0.8)
 
     def draw_completion(self, activity: Node, item: str) -> bool:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from complexmcp.processes.conformance import CaseReplay, Deviation
 
 _BLUE, _SKY, _RED, _WHITE = "#0072b2", "#56b4e9", "#c24a00", "#fff"
-_MOST_NUMBERS = 4
+_MAX_NUMBERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,7 @@ def _draw_overlay(
         if found := [it for it in replay.deviations if it.activity in within]:
             yield from _draw_deviation(node, shape, found[0], found[0] is replay.deviations[0])
         if calls := done.get(node.id):
-            words = ", ".join(map(str, calls[:_MOST_NUMBERS])) + "…" * (len(calls) > _MOST_NUMBERS)
+            words = ", ".join(map(str, calls[:_MAX_NUMBERS])) + "…" * (len(calls) > _MAX_NUMBERS)
             tags += _draw_tag((left + width - 8, top), words, _RED if found else _BLUE)
     yield from tags
 

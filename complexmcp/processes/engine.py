@@ -19,9 +19,9 @@ from complexmcp.processes.tokens import Listener, Token, awaits_more, find_arriv
 __all__ = ["MAX_MOVES", "Endless", "Engine", "Token"]
 
 MAX_MOVES = 100_000
-_MOST_TOKENS = 1500
+_MAX_TOKENS = 1500
 """The most tokens at once in one process or sub-process."""
-_MOST_PARTNERS = 20
+_MAX_PARTNERS = 20
 """The most instances of another pool that messages and signals start in one case."""
 
 _Move: TypeAlias = Callable[[Token], None]
@@ -137,7 +137,7 @@ class Engine:
 
     def _queue(self, token: Token, move: _Move) -> None:
         self.moves += 1
-        if self.moves > MAX_MOVES or len(token.children) > _MOST_TOKENS:
+        if self.moves > MAX_MOVES or len(token.children) > _MAX_TOKENS:
             raise Endless(token.node, self.moves - 1)
         self._agenda.append((token, move))
 
@@ -445,7 +445,7 @@ class Engine:
                 owner.listeners.clear()
                 self._cancel(owner.children, event)
             self._spawn(process, owner, past, partial(self._open_at, event))
-        elif sum(root.node is process for root in self._roots) <= _MOST_PARTNERS:
+        elif sum(root.node is process for root in self._roots) <= _MAX_PARTNERS:
             self._roots.append(root := Token(process, None, past=past, first_past=past))
             self._open_at(event, root)
 

@@ -14,7 +14,7 @@ from complexmcp.scenario.section import unknown
 
 MAX_ACTIVITIES_IN_A_CASE = 2000
 _RUNS_THROUGH_EACH_CHOICE = 4
-_MOST_EFFORT = 150_000
+_MAX_EFFORT = 150_000
 """The trials stop after this many moves. Each trial also counts the file's flows."""
 _CAUGHT = ("message", "timer", "signal", "conditional")
 _TRIGGERS = {
@@ -158,7 +158,7 @@ def _try_every_choice(diagram: Diagram, pool: Node) -> Iterator[str]:
     for attempt, aim in product(range(_RUNS_THROUGH_EACH_CHOICE), aims):
         if taken[aim] > attempt:
             continue
-        if effort > _MOST_EFFORT:
+        if effort > _MAX_EFFORT:
             if not attempt:
                 yield f"{pool}: it is too large to try every choice for a deadlock"
             return

@@ -63,7 +63,7 @@ _UNDOINGS = {
     "Register {}": "Deregister",
     "Publish {}": "Retract",
 }
-_MOST_DRAWS = 50
+_MAX_DRAWS = 50
 
 LEVELS = _split("low, medium, high")
 DEPARTMENTS = _split("legal, finance, compliance, security, technical, tax")
@@ -98,7 +98,7 @@ class Vocabulary:
         draws = count(1)
         while True:
             name = self._rng.pick(phrases).format(self._rng.pick(self._subjects)).capitalize()
-            if next(draws) > _MOST_DRAWS:
+            if next(draws) > _MAX_DRAWS:
                 name += f" {self._rng.between(100, 999)}"
             if name not in self._used:
                 self._used.add(name)

@@ -9,6 +9,7 @@ from typing import Any
 
 from complexmcp.backends.functions import FunctionTool, format_exception
 from complexmcp.backends.mcp_tools import IN_PROCESS_KEY
+from complexmcp.core.content import dump_mcp_model
 from complexmcp.core.errors import InfraError, ScenarioError
 from complexmcp.core.values import Json
 from complexmcp.runner.user_thread import UserThread
@@ -105,9 +106,9 @@ class ServerConnection(InProcessConnection):
 
         async def call() -> Json:
             try:
-                return _dump(await self._client.call_tool(tool, dict(arguments)))
+                return dump_mcp_model(await self._client.call_tool(tool, dict(arguments)))
             except MCPError as refusal:
-                return {"error": _dump(refusal.error)}
+                return {"error": dump_mcp_model(refusal.error)}
 
         return self._ask(call, f"tool {tool}")
 
@@ -116,7 +117,7 @@ class ServerConnection(InProcessConnection):
 
         async def fetch_page(cursor: str | None) -> tuple[list[Json], str | None]:
             page = await self._client.list_tools(cursor=cursor)
-            return [*map(_dump, page.tools)], page.next_cursor
+            return [*map(dump_mcp_model, page.tools)], page.next_cursor
 
         return await gather_tools(fetch_page)
 
@@ -157,7 +158,3 @@ def explain_wrong_thread(error: BaseException) -> str:
     """Return advice if sqlite3 has refused a connection that was made outside the task."""
     is_refusal = "can only be used in that same thread" in str(error)
     return " Open the connection inside the task's function." if is_refusal else ""
-
-
-def _dump(model: Any) -> Json:
-    return model.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -7,7 +7,7 @@ from complexmcp.baselines.oracle import Oracle
 from complexmcp.runner.reference import ORACLE_WALL_S, list_steps
 from complexmcp.runner.runner import EpisodeRunner
 from complexmcp.sim.simulation import EpisodeConfig
-from complexmcp.tasks.cases import MOST_USED
+from complexmcp.tasks.cases import MAX_USED_SHARE
 from complexmcp.tasks.task import Step, Task
 from complexmcp.world.systems import REGISTER_TOOL
 from complexmcp.world.toolbox import Toolbox
@@ -50,7 +50,7 @@ def allow_for_register(config: EpisodeConfig) -> Task:
     steps = list_steps(result.events)
     if not task.job:  # A process's budget has room to spare.
         return replace(task, reference_run=steps)
-    extra = math.ceil(max(1, len(steps) - len(task.reference_run)) / MOST_USED)
+    extra = math.ceil(max(1, len(steps) - len(task.reference_run)) / MAX_USED_SHARE)
     return replace(
         task,
         description=f"{task.description} For that, you have {extra} more calls.",

@@ -20,7 +20,7 @@ from complexmcp.core.values import (
 from complexmcp.scoring.related import Related, SeenRecords
 from complexmcp.tasks.task import Task
 
-_MOST_STRAY_NUMBERS = 8
+_MAX_STRAY_NUMBERS = 8
 _LEAST_DISTINCTIVE = 100
 """A whole number below this may be any count, such as of days, and is no rival on its own."""
 
@@ -152,7 +152,7 @@ def _find_rival_numbers(fact: float, text: str, known: Collection[float]) -> Ite
         strays += 1
         has_cents = isinstance(fact, float) and len(written.partition(".")[2]) == 2
         is_near = abs(fact) >= _LEAST_DISTINCTIVE and abs(number - fact) <= abs(fact) / 2
-        if has_cents or is_near or strays > _MOST_STRAY_NUMBERS:
+        if has_cents or is_near or strays > _MAX_STRAY_NUMBERS:
             yield written[:40]
 
 

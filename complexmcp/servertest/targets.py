@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from complexmcp.backends.mcp import McpConnection
 from complexmcp.core.agent import ToolResult, ToolSpec
+from complexmcp.core.content import dump_mcp_model
 from complexmcp.core.errors import InfraError, ScenarioError
 from complexmcp.core.values import Json
 from complexmcp.mcp_client.config import Variables, resolve
@@ -197,4 +198,4 @@ class SimulatedServer:
 
 
 def _dump_result(result: ToolResult) -> Json:
-    return to_mcp_result(result).model_dump(mode="json", by_alias=True, exclude_none=True)
+    return dump_mcp_model(to_mcp_result(result))

@@ -23,7 +23,7 @@ from complexmcp.scenario.section import NotBoolean, unknown
 from complexmcp.sim.call import PendingCall
 from complexmcp.sim.simulation import EpisodeConfig, Simulation
 from complexmcp.sim.tool_list import ToolSelection
-from complexmcp.tasks.cases import MOST_USED, JobData
+from complexmcp.tasks.cases import MAX_USED_SHARE, JobData
 from complexmcp.tasks.catalogue import seeded_world
 from complexmcp.tasks.jobs import NEEDLESS_ANSWER, Job, JobBuilder, ScheduledAction, time_of_day
 from complexmcp.tasks.task import Task
@@ -121,7 +121,7 @@ class _Situation:
 
 def count_allowed_calls(needed: int, level: int) -> int:
     """Return the budget for a job that its policy does in so many calls. Slack shrinks by level."""
-    return math.ceil(needed * (1 / MOST_USED + 1.5 / math.pow(level, 1.5)))
+    return math.ceil(needed * (1 / MAX_USED_SHARE + 1.5 / math.pow(level, 1.5)))
 
 
 @lru_cache(maxsize=64)
@@ -143,7 +143,7 @@ def _build(
     selection = ToolSelection(toolbox, draft.tools, None, seed, 0)
     config = situation.configure(EpisodeConfig(calm, (), seeded, draft, selection))
     result = EpisodeRunner(config, Oracle, ORACLE_WALL_S).run()
-    if result.end.status != "done" or result.end.at_s > MOST_USED * builder.time_s:
+    if result.end.status != "done" or result.end.at_s > MAX_USED_SHARE * builder.time_s:
         problem = result.error or "it gave up, or used over nine tenths of the time"
         raise ScenarioError(f"{where}: its policy does not do it: {problem}")
     steps = list_steps(result.events)

@@ -28,7 +28,7 @@ class Header:
 
     def extended_by(self, new: "Header", folder: str) -> "Header":
         """Merge in a later call's header, or raise if its results would not be comparable."""
-        if problem := next(self._find_conflicts(new), None):
+        if problem := next(self.find_conflicts(new), None):
             what, advice = problem
             raise ScenarioError(f"{folder}: cannot resume, since {what}; {advice}")
         return replace(
@@ -38,7 +38,7 @@ class Header:
             agents=self.agents | new.agents,
         )
 
-    def _find_conflicts(self, new: "Header") -> Iterator[tuple[str, str]]:
+    def find_conflicts(self, new: "Header") -> Iterator[tuple[str, str]]:
         """Yield each difference that prevents resuming, with advice on what to do about it."""
         elsewhere = "give another folder as out"
         for key, was, now in _find_changes(self.scenario, new.scenario):

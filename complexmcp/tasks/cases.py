@@ -7,7 +7,7 @@ from complexmcp.core.values import Json
 
 ROUTINE = "routine"
 """The skill of a case that needs no particular one."""
-MOST_USED = 0.9
+MAX_USED_SHARE = 0.9
 """The share of each budget that a job's reference policy may need."""
 
 

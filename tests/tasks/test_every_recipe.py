@@ -15,8 +15,8 @@ from complexmcp.tasks.catalogue import load_installed
 from tests.agents import agent_of
 
 SEEDS = range(int(os.environ.get("COMPLEXMCP_SEEDS", "12")))
-MOST_ORDERS = 720
-MOST_ORDERS_OF_A_LONG_PATH = 40
+MAX_ORDERS = 720
+MAX_ORDERS_OF_A_LONG_PATH = 40
 
 pytestmark = pytest.mark.parametrize("recipe", sorted(load_installed().recipes))
 
@@ -76,7 +76,7 @@ def test_every_valid_order_of_the_longest_task_succeeds_with_no_violation(recipe
     scenario = only(recipe, "calm")
     seed = max(SEEDS, key=lambda each: len(cm.make_task(scenario, seed=each).golden_path))
     task = cm.make_task(scenario, seed=seed)
-    most = MOST_ORDERS if len(task.steps) < 10 else MOST_ORDERS_OF_A_LONG_PATH
+    most = MAX_ORDERS if len(task.steps) < 10 else MAX_ORDERS_OF_A_LONG_PATH
     for order in islice(nx.all_topological_sorts(task.graph), most):
         assert_valid(scenario, seed, task, order)
 

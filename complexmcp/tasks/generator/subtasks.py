@@ -29,7 +29,7 @@ T = TypeVar("T")
 HOPS = (0, 1, 1, 2, 2, 2, 3, 3)
 WIDEST_FAN_OUT = 6
 RECENT_ENTITIES = 8
-MOST_SHARES = 1.5
+MAX_SHARES = 1.5
 LONGEST_PHRASE = 70
 ASKING = ("Tell me {}.", "I need {}.", "Look up {}.", "Let me know {}.", "Report {}.")
 FINDING = ("Find {}.", "Take {}.", "Track down {}.")
@@ -237,7 +237,7 @@ class SubtaskBuilder:
     def _is_overused(self, entity: EntityType) -> bool:
         """Tell whether the entity's server has had well over an equal share of the steps."""
         share = self.builder.steps / len(self.graph.starts)
-        return self.builder.steps_on[self.graph.homes.get(entity, "")] > MOST_SHARES * share
+        return self.builder.steps_on[self.graph.homes.get(entity, "")] > MAX_SHARES * share
 
     def _can_go_on_from(self, earlier: Subject) -> bool:
         links, key = self.graph.links[earlier.entity], earlier.id.value

@@ -23,8 +23,8 @@ from complexmcp.tasks.task import Task
 from complexmcp.world.tables import InitialState
 from complexmcp.world.toolbox import Toolbox
 
-MOST_STARTS = 8
-MOST_FAILURES_IN_A_ROW = 150
+MAX_STARTS = 8
+MAX_FAILURES_IN_A_ROW = 150
 TRIAL_WORLDS = 40
 TRIAL_STEPS = 60
 GREETINGS = (
@@ -68,10 +68,10 @@ class TaskGenerator:
     ) -> tuple[TaskBuilder, list[Subtask]]:
         """Write the subtasks, and start afresh at a point where no further one fits."""
         rng, most_steps, reasons = None, 0, Counter[str]()
-        for start in range(MOST_STARTS):
+        for start in range(MAX_STARTS):
             builder = TaskBuilder(seeded, self._toolbox, steps, width, self._servers)
             builder.rng = rng = rng or builder.rng
-            builder.accepts_free_text = start >= MOST_STARTS // 2
+            builder.accepts_free_text = start >= MAX_STARTS // 2
             subtasks = self._write_subtasks(builder, reasons)
             if not builder.steps_left:
                 return builder, subtasks
@@ -89,7 +89,7 @@ class TaskGenerator:
     def _write_subtasks(self, builder: TaskBuilder, reasons: Counter[str]) -> list[Subtask]:
         state, failures = GenerationState(), 0
         subtasks: list[Subtask] = []
-        while builder.steps_left and failures < MOST_FAILURES_IN_A_ROW:
+        while builder.steps_left and failures < MAX_FAILURES_IN_A_ROW:
             try:
                 subtasks.append(SubtaskBuilder(self.graph, builder, state).write())
                 failures = 0
