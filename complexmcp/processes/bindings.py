@@ -11,10 +11,10 @@ from pydantic_core import to_jsonable_python
 from complexmcp.core.errors import ToolError
 from complexmcp.core.trace import Call
 from complexmcp.core.values import Json, canonical
-from complexmcp.processes.engine import Token
 from complexmcp.processes.expressions import resolve
 from complexmcp.processes.model import Binding
 from complexmcp.processes.run import CaseRun, ProcessRun
+from complexmcp.processes.tokens import Token
 from complexmcp.world.toolbox import Toolbox
 from complexmcp.world.tools import Tool
 

@@ -16,8 +16,6 @@ from complexmcp.processes.feed import Feed, Observer
 from complexmcp.processes.model import Node, ProcessCase, ProcessData
 from complexmcp.processes.tokens import Listener, Token, awaits_more, find_arrivals
 
-__all__ = ["MAX_MOVES", "Endless", "Engine", "Token"]
-
 MAX_MOVES = 100_000
 _MAX_TOKENS = 1500
 """The most tokens at once in one process or sub-process."""
@@ -188,7 +186,7 @@ class Engine:
 
     def _enter(self, token: Token) -> None:
         node, scope = token.node, token.holder
-        if node.kind in ("task", "subprocess"):
+        if node.is_activity:
             self._start_activity(token)
         elif node.kind == "parallel":
             token.role = "waiting"

@@ -33,6 +33,19 @@ class Observer(Protocol):
         """Take note that an event has cancelled what was under way."""
 
 
+def format_name(diagram: Diagram, node_id: str, item: str) -> str:
+    """Return a node's label in quotes, with its item if it has one."""
+    return f'"{diagram.labels[node_id]}"' + (f" for item {item}" if item else "")
+
+
+def describe_begun(name: str) -> str:
+    return f"{name} has begun, and is not done."
+
+
+def describe_done(name: str, status: int | None = None) -> str:
+    return f"{name} failed with status {status}." if status else f"{name} is done."
+
+
 class Feed:
     """The feed tells an observer all that an agent cannot work out from the diagram."""
 
@@ -56,11 +69,10 @@ class Feed:
         self._tell("ended", root, "The case has ended.")
 
     def tell_begun(self, work: Token) -> None:
-        self._tell("in_progress", work, f"{self._name(work)} has begun, and is not done.")
+        self._tell("in_progress", work, describe_begun(self._name(work)))
 
     def tell_done(self, work: Token, status: int | None = None) -> None:
-        outcome = f"failed with status {status}" if status else "is done"
-        self._tell("done", work, f"{self._name(work)} {outcome}.")
+        self._tell("done", work, describe_done(self._name(work), status))
 
     def tell_decision(self, token: Token, decision: Decision) -> None:
         flows, is_stated, values = decision
@@ -97,8 +109,7 @@ class Feed:
             self._observer.withdraw(Cancellation(cause, tokens))
 
     def _name(self, token: Token, node: Node | None = None) -> str:
-        label = self._diagram.labels[(node or token.node).id]
-        return f'"{label}"' + (f" for item {token.item}" if token.item else "")
+        return format_name(self._diagram, (node or token.node).id, token.item)
 
     def _tell(
         self, kind: UpdateKind, token: Token, text: str, node: Node | None = None, **details: Json

@@ -11,7 +11,7 @@ from textwrap import wrap
 from typing import TypeAlias
 
 from complexmcp.processes.grid import GATEWAYS, GridEdge, LayoutGrid, Row
-from complexmcp.processes.implied import Implied
+from complexmcp.processes.implied_elements import ImpliedElements
 from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Line, Node, Shape
 
 _Point: TypeAlias = tuple[float, float]
@@ -83,7 +83,7 @@ class _Layout:
 
     def __init__(self, diagram: Diagram) -> None:
         self.diagram = diagram
-        self.implied = Implied(diagram)
+        self.implied = ImpliedElements(diagram)
         self.flows: dict[str, list[Flow]] = defaultdict(list)
         for flow in (*diagram.flows, *self.implied.associations):
             if (parent := diagram[flow.source].parent) == diagram[flow.target].parent:
@@ -168,7 +168,7 @@ class _Layout:
         y = top + height if sign > 0 else top
         node = self.diagram.by_id.get(key)
         if node:
-            x = left + ((42 if sends else 28) if _is_activity(node) else width / 2)
+            x = left + ((42 if sends else 28) if node.is_activity else width / 2)
         points = [(x, y)]
         if node and node.attached_to:
             points = [(x, top + height), (x, y := top + height + _TRACK)]
@@ -230,7 +230,7 @@ class _Body:
         return self._drawing
 
     def _choose_size(self, node: Node) -> _Point:
-        if not _is_activity(node):
+        if not node.is_activity:
             return (_GATEWAY, _GATEWAY) if node.kind in GATEWAYS else (_EVENT, _EVENT)
         least = 4 + _BOUNDARY_STEP * len(self._diagram.boundaries[node.id])
         if inside := self._insides.get(node.id):
@@ -248,7 +248,7 @@ class _Body:
         if leaves and edge.is_from_boundary:
             purpose, is_direct = "boundary", run > grid.rows[key]
         else:
-            is_plain = _is_activity(node) and not self._diagram.boundaries[key]
+            is_plain = node.is_activity and not self._diagram.boundaries[key]
             purpose = "out" if leaves else "in"
             is_direct = node.kind in GATEWAYS or (is_plain and grid.is_return(edge))
         if is_direct and grid.claim_column(key, run, purpose):
@@ -260,7 +260,7 @@ class _Body:
     def _space_columns(self, x: float) -> None:
         widths: dict[int, float] = defaultdict(float)
         for node in self._nodes:
-            label = 0 if _is_activity(node) else _measure(node.name)[0] - _MARGIN
+            label = 0 if node.is_activity else _measure(node.name)[0] - _MARGIN
             column = self._grid.columns[node.id]
             widths[column] = max(widths[column], self._sizes[node.id][0], label)
         labels: dict[int, float] = defaultdict(float)
@@ -280,7 +280,7 @@ class _Body:
         below: dict[Row, float] = defaultdict(float)
         for node in self._nodes:
             row, half = self._grid.rows[node.id], self._sizes[node.id][1] / 2
-            label = 0 if _is_activity(node) else _measure(node.name)[1]
+            label = 0 if node.is_activity else _measure(node.name)[1]
             is_above = self._has_label_above(node)
             hanging = [
                 _EVENT / 2 + _measure(it.name)[1] + 4 for it in self._diagram.boundaries[node.id]
@@ -310,7 +310,7 @@ class _Body:
         x, y = self._xs[self._grid.columns[node.id]], self._ys[row]
         width, height = self._sizes[node.id]
         left, top, label = x - width / 2, y - height / 2, None
-        if node.name and not _is_activity(node):
+        if node.name and not node.is_activity:
             across, down = _measure(node.name)
             ends = (it for it in self._grid.edges if node.id in (it.source, it.target))
             is_crossed = node.kind in GATEWAYS and any(self._grid.runs[it] < row for it in ends)
@@ -359,10 +359,6 @@ class _Body:
             start = [(x, top + height), (x, y)] if is_boundary else [side]
             return [*start, (track, y), (track, goal)]
         return [side] if goal == y else [(x, top + height * (goal > y)), (x, goal)]
-
-
-def _is_activity(node: Node) -> bool:
-    return node.kind in ("task", "subprocess")
 
 
 def _measure(text: str) -> _Point:

@@ -96,6 +96,10 @@ class Node:
     documentation: str = ""
 
     @property
+    def is_activity(self) -> bool:
+        return self.kind in ("task", "subprocess")
+
+    @property
     def noun(self) -> str:
         is_event = self.trigger != "none" and self.kind != "task"
         return (f"{self.trigger} " if is_event else "") + _NOUNS.get(self.kind, self.kind)

@@ -86,23 +86,19 @@ def draw_page(diagram: Diagram, page: DiagramPage) -> list[Mark]:
     nodes = [(diagram[it.element], it) for it in shapes if it.title is None]
     marks = [mark for it in shapes if it.title is not None for mark in _draw_band(it, shapes)]
     for node, shape in nodes:
-        if is_activity(node):
+        if node.is_activity:
             marks += _draw_activity(diagram, node, shape, is_open(diagram, shape, page))
     for line in page.lines:
         marks += _draw_line(diagram, flows.get(line.element), line)
     for node, shape in nodes:
-        if not is_activity(node):
+        if not node.is_activity:
             draw = _draw_gateway if node.kind in _GATEWAYS else _draw_event
             marks += draw(node, shape.box)
-    labels = [_label_node(it, shape, page.lines) for it, shape in nodes if not is_activity(it)]
+    labels = [_label_node(it, shape, page.lines) for it, shape in nodes if not it.is_activity]
     named = ((flows[it.element].name, it) for it in page.lines if it.element in flows)
     labels += (_label_line(name, line) for name, line in named)
     marks += (label._replace(has_halo=True) for label in labels)
     return [mark for mark in marks if not isinstance(mark, Label) or mark.lines]
-
-
-def is_activity(node: Node) -> bool:
-    return node.kind in ("task", "subprocess")
 
 
 def is_open(diagram: Diagram, shape: Shape, page: DiagramPage) -> bool:
@@ -119,9 +115,9 @@ def draw_outline(node: Node, box: Box, pen: Pen, margin: float = 0) -> Mark:
     if node.kind in _GATEWAYS:
         corners = [(x - across, y), (x, y - down), (x + across, y), (x, y + down)]
         return Polyline([*corners, corners[0]], pen)
-    if not is_activity(node):
+    if not node.is_activity:
         across = down = min(across, down)
-    radius = 9 + margin if is_activity(node) else across
+    radius = 9 + margin if node.is_activity else across
     return Rect((x - across, y - down, max(0, 2 * across), max(0, 2 * down)), pen, radius)
 
 
@@ -204,7 +200,7 @@ def _draw_line(diagram: Diagram, flow: Flow | None, line: Line) -> Iterator[Mark
         yield from (Polyline(points, _THIN), Polyline(head, _SOLID))
         if flow.is_default:
             yield Polyline(_orient("6,-5 12,5", points), _THIN)
-        elif flow.condition is not None and is_activity(diagram[flow.source]):
+        elif flow.condition is not None and diagram[flow.source].is_activity:
             yield Polyline(_orient("0,0 7,-4 14,0 7,4 0,0", points), _HOLLOW)
 
 

@@ -80,7 +80,7 @@ class _Procedure:
 
     def _describe(self, node: Node) -> Iterator[str]:
         name, is_join = self._quote(node), len(self._diagram.incoming[node.id]) > 1
-        if node.kind in ("task", "subprocess"):
+        if node.is_activity:
             yield from self._describe_activity(node)
         elif node.kind == "parallel" and is_join:
             yield f"Join: wait for all of {self._list_sources(node)}."
@@ -148,7 +148,7 @@ class _Procedure:
             yield f"Go to {self._numbers[flows[0].target]}."
         elif node.kind == "exclusive":
             yield f"Decision {name}: take one path. {self._list_choices(node, flows)}"
-        elif node.kind == "inclusive" or (node.kind in ("task", "subprocess") and is_conditional):
+        elif node.kind == "inclusive" or (node.is_activity and is_conditional):
             yield f"Decision {name}: take each path that applies. {self._list_choices(node, flows)}"
         else:
             yield f"Go to {' and '.join(self._numbers[it.target] for it in flows)}, in parallel."

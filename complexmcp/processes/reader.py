@@ -18,8 +18,8 @@ from defusedxml.ElementTree import fromstring
 from pydantic import TypeAdapter, ValidationError
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.processes.layout_reader import add_pages
 from complexmcp.processes.model import Diagram, Flaw, Flow, Kind, Loop, Node, Trigger
-from complexmcp.processes.pages import add_pages
 
 NAMESPACE = "http://www.omg.org/spec/BPMN/20100524/MODEL"
 MAX_BYTES = 10_000_000
@@ -255,7 +255,7 @@ class _Reader:
                 event, handler = self._nodes.get(one), self._nodes.get(other)
                 if not (event and handler and event.trigger == "compensate"):
                     continue
-                if event.attached_to in self._nodes and handler.kind in ("task", "subprocess"):
+                if event.attached_to in self._nodes and handler.is_activity:
                     activity = self._nodes[event.attached_to]
                     self._nodes[activity.id] = replace(activity, handler=other)
                     if other in sources:
@@ -274,7 +274,7 @@ class _Reader:
         started = {node.parent for node in self._nodes.values() if node.kind == "start"}
         for node in [each for each in self._nodes.values() if each.kind == "boundary"]:
             host = self._nodes.get(node.attached_to)
-            if host and host.kind in ("task", "subprocess"):
+            if host and host.is_activity:
                 self._nodes[node.id] = replace(node, parent=host.parent)
                 continue
             del self._nodes[node.id]

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 from complexmcp.core.values import Json
 from complexmcp.processes.engine import Engine
-from complexmcp.processes.feed import Cancellation, UpdateKind
+from complexmcp.processes.feed import (
+    Cancellation,
+    UpdateKind,
+    describe_begun,
+    describe_done,
+    format_name,
+)
 from complexmcp.processes.model import Node, ProcessCase, ProcessData
 from complexmcp.processes.tokens import Token
 from complexmcp.world.records import Record
@@ -90,7 +96,7 @@ class CaseRun:
         self.engine = Engine(self.run.data, self.case, self, self.aim)
         self.last_needed = 0
         self._withdrawn: dict[tuple[str, str], Withdrawal] = {}
-        self._labels = self.run.data.diagram.labels
+        self._diagram = self.run.data.diagram
 
     def find_work(self, activity: str, item: str) -> Token | None:
         due = (it for it in self.engine.list_work() if it.node.id == activity and it.item == item)
@@ -103,7 +109,8 @@ class CaseRun:
 
     def take(self, step: ProcessStep) -> None:
         """Apply a step of the agent's."""
-        node, name = self.run.data.diagram[step.activity], self._name(step.activity, step.item)
+        node = self._diagram[step.activity]
+        name = format_name(self._diagram, step.activity, step.item)
         if work := self.find_work(step.activity, step.item):
             self.place(step, work, was_due=True)
         elif withdrawal := self._withdrawn.pop((step.activity, step.item), None):
@@ -115,9 +122,9 @@ class CaseRun:
             self.set_aside.append(step)
             self._keep_result(step)
             if self.is_in_progress(step):
-                self.announce("in_progress", node, step.item, f"{name} has begun, and is not done.")
+                self.announce("in_progress", node, step.item, describe_begun(name))
             else:
-                self.announce("done", node, step.item, f"{name} is done.")
+                self.announce("done", node, step.item, describe_done(name))
 
     def place(self, step: ProcessStep | None, work: Token, *, was_due: bool) -> None:
         """Do work that is due with a step or, for None, as if it had been done."""
@@ -142,8 +149,8 @@ class CaseRun:
         cause, tokens = cancellation
         begun = (token for token in tokens if token.role in ("work", "waiting"))
         if activities := [token for token in begun if token.node.kind == "task"]:
-            names = ", ".join(self._name(it.node.id, it.item) for it in activities)
-            text = f'"{self._labels[cause.id]}" has cancelled {names}.'
+            names = ", ".join(format_name(self._diagram, it.node.id, it.item) for it in activities)
+            text = f'"{self._diagram.labels[cause.id]}" has cancelled {names}.'
             self.announce("cancelled", cause, "", text, ids=[it.node.id for it in activities])
         withdrawal = Withdrawal(self.last_needed, cause, [token.node for token in tokens])
         self.withdrawals.append(withdrawal)
@@ -169,16 +176,13 @@ class CaseRun:
 
     def _follows_a_race(self, node: Node) -> bool:
         """Return whether an event-based gateway does a task's waiting, so that it needs no call."""
-        diagram = self.run.data.diagram
+        diagram = self._diagram
         return {diagram[flow.source].kind for flow in diagram.incoming[node.id]} == {"event_based"}
 
     def _keep_result(self, step: ProcessStep) -> None:
         binding = self.run.data.bindings.get(step.activity)
         if binding and binding.result and not step.status:
             self.engine.decider.values[binding.result] = step.result
-
-    def _name(self, node_id: str, item: str) -> str:
-        return f'"{self._labels[node_id]}"' + (f" for item {item}" if item else "")
 
 
 class ProcessRun:

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from complexmcp.processes.implied import Implied
+from complexmcp.processes.implied_elements import ImpliedElements
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Kind, Loop, Node
 from complexmcp.processes.reader import NAMESPACE
@@ -42,7 +42,7 @@ class _Writer:
     def __init__(self, diagram: Diagram, with_layout: bool) -> None:
         self._diagram = diagram
         self._with_layout = with_layout
-        self._implied = Implied(diagram)
+        self._implied = ImpliedElements(diagram)
         self._root = Element("definitions", xmlns=NAMESPACE, targetNamespace="urn:complexmcp")
         self._declared: dict[tuple[str, str], str] = {}
         self._flows: dict[str, list[int]] = defaultdict(list)

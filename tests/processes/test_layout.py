@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 import pytest
 
 from complexmcp.processes.generator import generate_diagram
-from complexmcp.processes.implied import Implied
+from complexmcp.processes.implied_elements import ImpliedElements
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Diagram, Flow, Node
 from complexmcp.processes.reader import read_diagram
@@ -57,7 +57,7 @@ def check_shapes(diagram, page):
 def check_lines(diagram, page):
     boxes = {it.element: it.box for it in page.shapes}
     flows = {it.id: it for it in (*diagram.flows, *diagram.message_flows)}
-    flows |= {it.id: it for it in Implied(diagram).associations}
+    flows |= {it.id: it for it in ImpliedElements(diagram).associations}
     for line in page.lines:
         flow = flows[line.element]
         assert contains(boxes[flow.source], (*line.points[0], 0, 0))

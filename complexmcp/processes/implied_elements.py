@@ -14,8 +14,8 @@ class Participant:
     pool: str = ""
 
 
-class Implied:
-    """This holds a diagram's implied elements, with ids that none of its own elements has."""
+class ImpliedElements:
+    """These are a diagram's participants, lanes and associations, each with an unused id."""
 
     def __init__(self, diagram: Diagram) -> None:
         self._diagram = diagram
