@@ -69,7 +69,7 @@ class PendingCall:
     error: ToolError | None = None
     """The error that the agent gets, even if there is a reply."""
     substitute: ToolResult | None = None
-    """A successful result that the agent gets in place of the reply."""
+    """A successful result that the agent gets as it is, whatever the tool replied."""
     transport_failure: TransportFailure | None = None
     """How the proxy delivers its error, if not as a tool's result."""
     delay_s: float = 0.0
@@ -78,7 +78,11 @@ class PendingCall:
     journal_mark: int = 0
     """The length of the world's journal before its writes."""
     false_json: str | None = None
-    """A whole MCP result that a fault gives in place of a custom task's tool's own."""
+    """A whole MCP result that a fault gives in place of a custom task's tool's own.
+
+    Unlike `substitute`, it is treated as the reply, so schema drift reshapes it. If it is set
+    before the call, the tool is not run.
+    """
 
     @property
     def identity(self) -> tuple[str, str]:
