@@ -16,6 +16,8 @@ from complexmcp.core.values import Json
 
 Font: TypeAlias = Literal["sans", "bold", "mono", "serif"]
 Point: TypeAlias = tuple[float, float]
+Box: TypeAlias = tuple[float, float, float, float]
+"""Its left, top, width and height."""
 
 MAX_SIDE = 4096
 MAX_SHAPES = 20_000

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from complexmcp.core.images import Point
 from complexmcp.core.trace import Call
 from complexmcp.processes.layout import lay_out
 from complexmcp.processes.model import Diagram, DiagramPage, Node, ProcessData, Shape
 from complexmcp.processes.notation import draw_outline, draw_page, is_open
-from complexmcp.rendering.pictures import Label, Mark, Pen, Picture, Point, Polyline, Rect
+from complexmcp.rendering.pictures import Label, Mark, Pen, Picture, Polyline, Rect
 
 if TYPE_CHECKING:
     from complexmcp.processes.conformance import CaseReplay, Deviation

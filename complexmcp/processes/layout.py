@@ -8,13 +8,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from textwrap import wrap
-from typing import TypeAlias
 
+from complexmcp.core.images import Box, Point
 from complexmcp.processes.grid import GATEWAYS, GridEdge, LayoutGrid, Row
 from complexmcp.processes.implied_elements import ImpliedElements
-from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Line, Node, Shape
-
-_Point: TypeAlias = tuple[float, float]
+from complexmcp.processes.model import Diagram, DiagramPage, Flow, Line, Node, Shape
 
 _EVENT = 36
 _GATEWAY = 50
@@ -161,7 +159,7 @@ class _Layout:
 
     def _reach_gap(
         self, key: str, sends: bool, x: float, goal: float, boxes: dict[str, Box]
-    ) -> list[_Point]:
+    ) -> list[Point]:
         """Return a way up or down from an element to a height, around the nodes between."""
         left, top, width, height = boxes[key]
         sign = 1 if goal > top else -1
@@ -229,7 +227,7 @@ class _Body:
         self._drawing.lines += [self._draw_edge(edge) for edge in self._grid.edges]
         return self._drawing
 
-    def _choose_size(self, node: Node) -> _Point:
+    def _choose_size(self, node: Node) -> Point:
         if not node.is_activity:
             return (_GATEWAY, _GATEWAY) if node.kind in GATEWAYS else (_EVENT, _EVENT)
         least = 4 + _BOUNDARY_STEP * len(self._diagram.boundaries[node.id])
@@ -345,7 +343,7 @@ class _Body:
         label = (x, y - height - 3, width, height) if edge.flow.name else None
         return Line(edge.flow.id, _straighten(leaving + entering[::-1]), label)
 
-    def _reach_run(self, edge: GridEdge, leaves: bool) -> list[_Point]:
+    def _reach_run(self, edge: GridEdge, leaves: bool) -> list[Point]:
         """Return the way from one end of an edge to the row along which it runs."""
         key = edge.source if leaves else edge.target
         is_boundary = leaves and edge.is_from_boundary
@@ -361,13 +359,13 @@ class _Body:
         return [side] if goal == y else [(x, top + height * (goal > y)), (x, goal)]
 
 
-def _measure(text: str) -> _Point:
+def _measure(text: str) -> Point:
     """Return about how wide and high a label is, in even numbers."""
     lines = wrap(text, 14)
     return min(max(map(len, lines), default=0) * 8, 90), len(lines) * 14
 
 
-def _straighten(points: list[_Point]) -> tuple[_Point, ...]:
+def _straighten(points: list[Point]) -> tuple[Point, ...]:
     """Return a line's ends and corners."""
     kept = points[:1]
     for point in points[1:]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
-from complexmcp.processes.model import Box, Diagram, DiagramPage, Line, Shape
+from complexmcp.core.images import Box
+from complexmcp.processes.model import Diagram, DiagramPage, Line, Shape
 
 _DI = "{http://www.omg.org/spec/BPMN/20100524/DI}"
 _MAX_COORDINATE = 1e6

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from complexmcp.core.errors import ScenarioError
+from complexmcp.core.images import Box, Point
 from complexmcp.core.values import Json
 
 Kind: TypeAlias = Literal[
@@ -130,10 +131,6 @@ class Flaw:
     problem: str
 
 
-Box: TypeAlias = tuple[float, float, float, float]
-"""Its left, top, width and height."""
-
-
 @dataclass(frozen=True, slots=True)
 class Shape:
     """A shape says where a node, a lane or a participant is drawn."""
@@ -153,7 +150,7 @@ class Line:
     """A line says where a flow is drawn."""
 
     element: str
-    points: tuple[tuple[float, float], ...]
+    points: tuple[Point, ...]
     label_box: Box | None = None
 
 

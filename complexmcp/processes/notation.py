@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Line, Node, Shape
+from complexmcp.core.images import Box, Point
+from complexmcp.processes.model import Diagram, DiagramPage, Flow, Line, Node, Shape
 from complexmcp.rendering.pictures import (
     LINE_HEIGHT,
     Label,
     Mark,
     Pen,
-    Point,
     Polyline,
     Rect,
     measure_text,

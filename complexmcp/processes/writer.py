@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from complexmcp.core.images import Box
 from complexmcp.processes.implied_elements import ImpliedElements
 from complexmcp.processes.layout import lay_out
-from complexmcp.processes.model import Box, Diagram, DiagramPage, Flow, Kind, Loop, Node
+from complexmcp.processes.model import Diagram, DiagramPage, Flow, Kind, Loop, Node
 from complexmcp.processes.reader import NAMESPACE
 
 _LAYOUT_NAMESPACES = {

@@ -10,11 +10,8 @@ from unicodedata import east_asian_width
 
 from markupsafe import Markup
 
+from complexmcp.core.images import Box, Point
 from complexmcp.rendering.text import legible
-
-Point: TypeAlias = tuple[float, float]
-Box: TypeAlias = tuple[float, float, float, float]
-"""Its left, top, width and height."""
 
 LINE_HEIGHT = 1.15
 _MARGIN = 12
