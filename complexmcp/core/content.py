@@ -5,7 +5,7 @@ recipes and scoring. The shown one has a placeholder there, and is all that faul
 """
 
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from itertools import count
 from typing import TypeAlias
@@ -100,6 +100,22 @@ def list_blocks(raw: Json) -> list[Block]:
     content = raw.get("content") or []
     blocks = content if isinstance(content, list) else [content]
     return [each if isinstance(each, dict) else make_text_block(str(each)) for each in blocks]
+
+
+def list_images(blocks: Iterable[Block]) -> list[tuple[str, str]]:
+    """Return the MIME type and the base64 of each image block, and of each embedded image file.
+
+    Either is empty if a server has left it out of an image block.
+    """
+    images = []
+    for block in blocks:
+        if block.get("type") == "image":
+            images.append((str(block.get("mimeType") or ""), str(block.get("data") or "")))
+        elif isinstance(file := block.get("resource"), dict):
+            mime_type = str(file.get("mimeType"))
+            if mime_type.startswith("image/") and file.get("blob") is not None:
+                images.append((mime_type, str(file["blob"])))
+    return images
 
 
 def list_media(real_json: str | None) -> list[Block]:

@@ -8,7 +8,7 @@ from io import BytesIO
 from pydantic_ai.messages import BinaryImage
 
 from complexmcp.core.agent import ToolResult
-from complexmcp.core.values import Json
+from complexmcp.core.content import list_images
 
 PIXELS_PER_TOKEN = 750
 """Anthropic's rule, which serves as the estimate for every provider."""
@@ -41,8 +41,7 @@ class _TooLargeError(Exception):
 def read_images(result: ToolResult) -> tuple[list[SentImage], list[str]]:
     """Return a result's images, and a note for the model on each that was scaled or left out."""
     images, notes = [], []
-    found = [data for block in result.content if (data := _find_image_data(block)) is not None]
-    for number, data in enumerate(found, start=1):
+    for number, (_, data) in enumerate(list_images(result.content), start=1):
         try:
             image, (width, height) = _convert(b64decode(data))
         except _TooLargeError:
@@ -56,20 +55,6 @@ def read_images(result: ToolResult) -> tuple[list[SentImage], list[str]]:
             sizes = f"{width}x{height} to {image.width}x{image.height}"
             notes.append(f"[Image {number} is scaled from {sizes}.]")
     return images, notes
-
-
-def has_images(result: ToolResult) -> bool:
-    return any(_find_image_data(block) is not None for block in result.content)
-
-
-def _find_image_data(block: dict[str, Json]) -> Json:
-    """Return the base64 of an image block, or of an embedded resource that is an image."""
-    if block.get("type") == "image":
-        return block.get("data") or ""
-    resource = block.get("resource")
-    if isinstance(resource, dict) and str(resource.get("mimeType")).startswith("image/"):
-        return resource.get("blob")
-    return None
 
 
 def _convert(data: bytes) -> tuple[SentImage, tuple[int, int]]:

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pydantic_ai.messages import BinaryImage, ModelRequest, UserPromptPart
 
 from complexmcp.core.agent import ToolResult, ToolSpec, declares_images
+from complexmcp.core.content import list_images
 from complexmcp.core.errors import FatalConfigError
 from complexmcp.core.images import Drawing
-from complexmcp.llm.images import has_images
 from complexmcp.llm.models import Model, ModelError, NoVision
 
 PROBE_NUMBER = "472"
@@ -38,7 +38,7 @@ class ImageGuard:
         self._has_warned = False
 
     def check(self, tool: str, spec: object, result: ToolResult) -> None:
-        if not has_images(result):
+        if not list_images(result.content):
             return
         if result.raw is None or (isinstance(spec, ToolSpec) and declares_images(spec)):
             self._declared_tool = tool

@@ -17,7 +17,7 @@ from hashlib import blake2b
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from complexmcp.core.content import list_media
+from complexmcp.core.content import list_images, list_media
 from complexmcp.core.images import Image
 from complexmcp.core.trace import Call
 from complexmcp.core.values import Json
@@ -154,7 +154,7 @@ def _list_sources(call: Call) -> Sequence[Image | str]:
         return ()
     was_replaced = call.fault_hit and (call.is_error or call.recovery)
     blocks = [] if was_replaced else list_media(call.real_json)
-    return [*(str(it.get("data")) for it in blocks if it.get("type") == "image"), *call.images]
+    return [*(data for _, data in list_images(blocks)), *call.images]
 
 
 def _open(source: Image | str) -> ImageFile | None:

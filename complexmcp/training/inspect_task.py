@@ -5,11 +5,12 @@ from functools import partial
 from anyio.to_thread import run_sync
 
 from complexmcp.api.resolve import resolve_scenario
+from complexmcp.core.content import list_images
 from complexmcp.core.errors import EndEpisode, InfraError, needs_extra
 from complexmcp.llm.schemas.inlining import inline
 from complexmcp.mcp_server.server import SUBMIT
 from complexmcp.runner.episode import Episode
-from complexmcp.training.rollout import Rollout, list_images, take_seeds
+from complexmcp.training.rollout import Rollout, take_seeds
 from complexmcp.training.splits import Split
 
 with needs_extra("inspect"):
@@ -40,6 +41,9 @@ _ENDINGS = {
     "content_filter": partial(EndEpisode, "model_refusal"),
 }
 """The stop reasons that end an episode."""
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""The types that providers take. Inspect passes a file on as it is."""
 
 
 @task(name="scenario")
@@ -140,7 +144,11 @@ def _make_call(rollout: Rollout, call: ToolCall) -> ChatMessageTool:
     else:
         result = rollout.call(call.function, call.arguments)
     error = ToolCallError("unknown", result.text) if result.is_error else None
-    images = [ContentImage(image=f"data:{kind};base64,{it}") for kind, it in list_images(result)]
+    images = [
+        ContentImage(image=f"data:{kind};base64,{it}")
+        for kind, it in list_images(result.content)
+        if it and kind in _IMAGE_TYPES
+    ]
     blocks: list[Content] = [ContentText(text=result.text), *images]
     return ChatMessageTool(
         content=blocks if images else result.text,

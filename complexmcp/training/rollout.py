@@ -137,15 +137,6 @@ def dump_tools(tools: list[ToolSpec]) -> list[dict[str, Any]]:
     ]
 
 
-def list_images(result: ToolResult) -> list[tuple[str, str]]:
-    """Return the MIME type and the base64 data of each of a result's images."""
-    return [
-        (block["mimeType"], block["data"])
-        for block in result.content
-        if block.get("type") == "image" and block.keys() >= {"mimeType", "data"}
-    ]
-
-
 def get_seeds(split: Split) -> range:
     if split not in SEEDS:
         raise ScenarioError(f"split: {unknown('split', str(split), SEEDS)}")

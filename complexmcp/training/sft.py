@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from complexmcp.core.content import list_blocks
+from complexmcp.core.content import list_blocks, list_images
 from complexmcp.core.errors import ScenarioError
 from complexmcp.core.rng import draw
 from complexmcp.core.trace import Call, Message
@@ -178,7 +178,7 @@ def format_left_out(left_out: dict[str, int]) -> str:
 
 def _has_images(call: Call) -> bool:
     blocks = list_blocks(json.loads(call.real_json or "{}"))
-    return bool(call.images) or any(block.get("type") == "image" for block in blocks)
+    return bool(call.images or list_images(blocks))
 
 
 def _choose_tools(episode: Episode, conversation: Sequence[Message], max_tools: int) -> list[Spec]:

@@ -13,8 +13,9 @@ from typing import Any, Literal
 
 from complexmcp.api.resolve import ScenarioLike, resolve_scenario
 from complexmcp.core.agent import ToolResult, ToolSpec
+from complexmcp.core.content import list_images
 from complexmcp.core.errors import EndEpisode, ScenarioError
-from complexmcp.training.rollout import Rollout, dump_tools, list_images, take_seeds
+from complexmcp.training.rollout import Rollout, dump_tools, take_seeds
 from complexmcp.training.splits import Split
 
 INSTRUCTIONS = "Do the task with the listed tools, through call_tool. Then call submit."
@@ -63,7 +64,7 @@ class TrlEnv:
         result = self.rollout.call(name, arguments)
         changes = _describe_changes(tools_before, self.rollout.tools)
         text = "\n\n".join([_format_result(result), *changes])
-        images = [_open_image(data) for _, data in list_images(result)]
+        images = [image for _, data in list_images(result.content) if (image := _open_image(data))]
         return [{"type": "text", "text": text}, *images] if images else text
 
     def submit(
@@ -151,11 +152,14 @@ def _describe_changes(before: list[ToolSpec], after: list[ToolSpec]) -> Iterator
         yield f"New or changed tools:\n{_format_tools(changed)}"
 
 
-def _open_image(data: str) -> dict[str, Any]:
-    """Return an image that is given in base64 as TRL's content block."""
+def _open_image(data: str) -> dict[str, Any] | None:
+    """Return an image in base64 as TRL's content block, or None if Pillow cannot read it."""
     import PIL.Image
 
-    return {"type": "image", "image": PIL.Image.open(BytesIO(b64decode(data))).convert("RGB")}
+    try:
+        return {"type": "image", "image": PIL.Image.open(BytesIO(b64decode(data))).convert("RGB")}
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
+        return None
 
 
 def _format_tools(tools: list[ToolSpec]) -> str:
