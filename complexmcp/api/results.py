@@ -13,8 +13,9 @@ from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.experiments.identity import identity_of
 from complexmcp.experiments.run_view import RunView
 from complexmcp.runner.episode import Episode
+from complexmcp.runner.stored_trace import FILE_NAME
 from complexmcp.scenario.section import unknown
-from complexmcp.store.database import FILE_NAME, Store
+from complexmcp.store.database import Store
 from complexmcp.store.records import Key, to_cell
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from complexmcp.backends.recording import ServerRecording
-from complexmcp.core.compression import inflate
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.trace import Call, ServerToolsListed
 from complexmcp.core.values import Json, canonical
 from complexmcp.mcp_client.config import Variables
+from complexmcp.runner.stored_trace import FILE_NAME, read_task_and_trace
 from complexmcp.scenario.load import read_large_text
 from complexmcp.scenario.mcp_servers import ServerEntry
 from complexmcp.scenario.section import unknown
@@ -25,7 +25,6 @@ from complexmcp.sim.tool_list import WAIT_TOOL
 
 MAX_RECORDING_BYTES = 100_000_000
 
-_STORE_FILE = "episodes.sqlite"
 _EVENTS: dict[str, Any] = {"Call": Call, "Listed": ServerToolsListed}
 _adapter = cache(TypeAdapter)
 
@@ -57,9 +56,9 @@ def read_recording(name: str, entry: ServerEntry) -> ServerRecording:
     path = Path(Variables(Path()).fill(entry.recording, f"{key}.recording")).expanduser()
     with errors_from(f"{key}: {path}"):
         wanted = entry.episode.root if entry.episode else {}
-        is_store = path.is_dir() or path.name == _STORE_FILE
+        is_store = path.is_dir() or path.name == FILE_NAME
         read = _read_stored_episode if is_store else _read_proxy_trace
-        trace = read(path / _STORE_FILE if path.is_dir() else path, wanted)
+        trace = read(path / FILE_NAME if path.is_dir() else path, wanted)
         servers = {each.server for each in trace.events if isinstance(each, ServerToolsListed)}
         if not servers:
             raise ScenarioError("no real server listed its tools in it")
@@ -102,17 +101,12 @@ def _split_sessions(text: str) -> Iterator[_Trace]:
 def _read_stored_episode(path: Path, wanted: Mapping[str, Json]) -> _Trace:
     """Read a trace from a store, which is opened read-only. Its scenario is not loaded."""
     if not path.is_file():
-        raise ScenarioError(f"there is no stored run here (no {_STORE_FILE})")
+        raise ScenarioError(f"there is no stored run here (no {FILE_NAME})")
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
             db.execute("PRAGMA trusted_schema = OFF")
             rows = {at: json.loads(row) for at, row in db.execute("SELECT id, row FROM episodes")}
-            blobs = db.execute(
-                "SELECT task, trace FROM episodes JOIN traces USING (id) "
-                "JOIN tasks USING (variant, seed) WHERE id = ?",
-                [_choose(rows, wanted)],
-            ).fetchone()
-        task, stored = (json.loads(inflate(each, MAX_RECORDING_BYTES)) for each in blobs)
+            task, stored = read_task_and_trace(db, _choose(rows, wanted), MAX_RECORDING_BYTES)
         simulated = [name for name in task["tools"] if name not in task.get("real_tools", ())]
         trace = _Trace(reserved=[*simulated, WAIT_TOOL.name])
         for each in stored["events"]:

@@ -15,14 +15,21 @@ from pathlib import Path
 from complexmcp.core.errors import ScenarioError, errors_from
 from complexmcp.core.values import Json
 from complexmcp.runner.episode import Episode
+from complexmcp.runner.stored_trace import FILE_NAME, read_task_and_trace
 from complexmcp.scenario.load import from_data
 from complexmcp.scenario.model import Scenario
 from complexmcp.store.header import Header
-from complexmcp.store.records import Key, StoredEpisode, load_row, unpack, unpack_memory
+from complexmcp.store.records import (
+    MAX_UNPACKED_BYTES,
+    Key,
+    StoredEpisode,
+    load_row,
+    unpack,
+    unpack_memory,
+)
 from complexmcp.store.validation import DamagedStore, RowReader, check_file, read_header, reading
 
 FORMAT = 2
-FILE_NAME = "episodes.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"CMCP")
 _BUSY_S = 120
@@ -154,20 +161,13 @@ class Store:
 
     def episode(self, number: int) -> Episode:
         """Return the episode to which `pages` gave this number."""
-        with self._transaction() as db:
-            variant, row, task, trace = db.execute(
-                "SELECT variant, row, task, trace FROM episodes JOIN traces USING (id) "
-                "JOIN tasks USING (variant, seed) WHERE id = ?",
-                [number],
-            ).fetchone()
+        with self._transaction() as db, reading(f"episode {number}"):
+            query = "SELECT variant, row FROM episodes WHERE id = ?"
+            variant, row = db.execute(query, [number]).fetchone()
+            task, trace = read_task_and_trace(db, number, MAX_UNPACKED_BYTES)
         scenario = self.scenario(variant)
         with self._explain_errors(), reading(f"episode {number}"):
-            return unpack(scenario, load_row(row), task, trace, self._find_image)
-
-    def _find_image(self, name: str) -> bytes | None:
-        with self._transaction() as db:
-            found = db.execute("SELECT image FROM images WHERE hash = ?", [name]).fetchone()
-        return found[0] if found else None
+            return unpack(scenario, load_row(row), task, trace)
 
     def memory(self, key: Key) -> str:
         """Return, as JSON, the memory that a stored episode of a campaign ended with."""

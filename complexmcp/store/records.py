@@ -6,7 +6,7 @@ compressed JSON, and unpacking them runs no code.
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cache, lru_cache
 from operator import index
@@ -21,13 +21,12 @@ from complexmcp.core.errors import ScenarioError
 from complexmcp.core.trace import End, digest, events_from, events_json, to_json
 from complexmcp.core.user_code import find_error_line
 from complexmcp.core.values import Json, Leaf, canonical
-from complexmcp.processes.model import ProcessData
 from complexmcp.runner.episode import Episode
+from complexmcp.runner.stored_trace import has_images, take_images
 from complexmcp.scenario.model import Scenario, Weights
 from complexmcp.scoring.feasibility import Feasibility
 from complexmcp.scoring.metrics import Metrics
 from complexmcp.scoring.review import ScoringReference, count_by_skill
-from complexmcp.store.images import has_images, restore_images, take_images
 from complexmcp.tasks.answers import AnswerField
 from complexmcp.tasks.cases import JobData
 from complexmcp.tasks.expressions import dump_expressions, load_expressions
@@ -60,7 +59,7 @@ _TASK_FIELDS: dict[str, Any] = {
     "required": tuple[str, ...],
     "scorer": str,
     "job": JobData | None,
-    "process": ProcessData | None,
+    "process": Any,  # `unpack` validates it, so that only a process task imports its model.
     "campaign": CampaignData | None,
     "reference_run": tuple[Step, ...],
     "counters": tuple[ContendedCounter, ...],
@@ -249,15 +248,8 @@ class _StoredReference:
         return self.sizes[tool]
 
 
-def unpack(
-    scenario: Scenario,
-    row: dict[str, Json],
-    task_blob: bytes,
-    trace_blob: bytes,
-    find_image: Callable[[str], bytes | None] = lambda _: None,
-) -> Episode:
+def unpack(scenario: Scenario, row: dict[str, Json], task: Json, trace: Json) -> Episode:
     """Rebuild an episode, with the stored metrics whatever this version would score."""
-    task, trace = _inflate(task_blob), _inflate(trace_blob)
     feasibility = _load_feasibility(task["proof"])
     sizes = _adapter(dict[str, int]).validate_python(task["spec_bytes"])
     parts = {
@@ -268,9 +260,12 @@ def unpack(
     if "scorer" not in parts:  # Format 1 tells it by what the task has.
         plain = "answer" if parts["answer_fields"] else "verifier"
         parts["scorer"] = "golden_path" if parts["steps"] else plain
+    if parts.get("process") is not None:
+        from complexmcp.processes.model import ProcessData
+
+        parts["process"] = _adapter(ProcessData).validate_python(parts["process"])
     if task.get("script"):
         parts["script"] = _load_script(task["script"])
-    restore_images(trace["events"], find_image)
     events = events_from(trace["events"])
     if not events or not isinstance(events[-1], End):
         raise ValueError("its trace has no end")
@@ -292,7 +287,8 @@ def unpack(
 
 def unpack_memory(trace_blob: bytes) -> str:
     """Return the memory in a trace's last event."""
-    memory_json: str = _inflate(trace_blob)["events"][-1]["memory_json"]
+    trace = json.loads(inflate(trace_blob, MAX_UNPACKED_BYTES))
+    memory_json: str = trace["events"][-1]["memory_json"]
     return memory_json
 
 
@@ -304,7 +300,3 @@ def _load_script(data: Json) -> Script:
 def _load_feasibility(data: dict[str, Json]) -> Feasibility:
     feasible, unreachable_steps, blockers, *rest = (data[k] for k in _FEASIBILITY_KEYS if k in data)
     return Feasibility(feasible, tuple(unreachable_steps), tuple(map(tuple, blockers)), *rest)
-
-
-def _inflate(blob: bytes) -> Json:
-    return json.loads(inflate(blob, MAX_UNPACKED_BYTES))

@@ -292,16 +292,15 @@ def test_the_store_keeps_a_real_image_out_of_every_trace(tmp_path):
         ("DELETE FROM images", "is missing"),
         ("UPDATE images SET image = substr(image, 1, 9)", "does not match its hash"),
         ("DROP TABLE images", "no such table: images"),
-        ("SELECT 1", "take more than 5 bytes"),
+        ("UPDATE images SET image = ?", "take more than 1,000,000 bytes"),
     ],
 )
 def test_a_damaged_or_oversized_image_is_refused(
     stored_run, tmp_path, monkeypatch, damage, problem
 ):
     shutil.copytree(stored_run, tmp_path, dirs_exist_ok=True)
-    query(tmp_path, damage)
-    if damage == "SELECT 1":
-        monkeypatch.setattr("complexmcp.store.images.MAX_IMAGE_BYTES", 5)
+    query(tmp_path, damage, *[zlib.compress(bytes(1_000_001))] * damage.count("?"))
+    monkeypatch.setattr("complexmcp.store.database.MAX_UNPACKED_BYTES", 1_000_000)
     with pytest.raises(ScenarioError, match=f"damaged: .*{problem}"):
         cm.load(tmp_path).episode(agent="oracle")
 

@@ -69,7 +69,8 @@ def call(number, name, arguments):  # noqa: C901
         case "vault":
             return text("Gold.")
         case "picture":
-            return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]}
+            data = "AAAA" * arguments.get("pixels", 1)
+            return {"content": [{"type": "image", "data": data, "mimeType": "image/png"}]}
         case "token":
             print("using", os.environ["NOTES_TOKEN"], file=sys.stderr, flush=True)
             return text(f"The token is {os.environ['NOTES_TOKEN']}.")

@@ -80,6 +80,14 @@ def test_the_same_calls_give_the_live_episodes_very_trace(record, offline, calle
     assert again.digest == live.digest == cm.replay(again).digest
 
 
+def test_an_image_that_the_store_keeps_apart_is_given_again(record, offline, caller):
+    look = ("notes_picture", {"pixels": 100})
+    live = record(look).episode(seed=0)
+    again = cm.run(offline(), agent=(agent := caller(look)))
+    assert [block["data"] for block in agent.seen[0].content] == ["AAAA" * 100]
+    assert again.digest == live.digest
+
+
 def test_a_read_gets_only_a_reply_from_after_the_same_writes(record, play):
     record(READ, CODE, APPEND, READ, OTHER)
     assert play(READ, READ, APPEND, READ) == ([TODO, TODO, "Saved.", TODO + "!"], None)

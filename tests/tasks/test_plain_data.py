@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import sys
+import zlib
 from operator import gt
 
 import pytest
@@ -47,7 +48,8 @@ def through_json(expression):
 
 def through_the_store(episode):
     record = pack_episode(episode, Key("{}", episode.seed, 0, '"idle"', 0), {})
-    return unpack(episode.scenario, json.loads(record.row_json), record.task, record.trace).task
+    task, trace = (json.loads(zlib.decompress(each)) for each in (record.task, record.trace))
+    return unpack(episode.scenario, json.loads(record.row_json), task, trace).task
 
 
 round_trips = pytest.mark.parametrize("round_trip", [through_pickle, through_json])

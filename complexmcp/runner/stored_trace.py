@@ -1,13 +1,15 @@
-"""This module takes images out of a trace, so that the store keeps each once, and puts them back.
+"""This module reads an episode's task and trace from a store, for the store and for recordings.
 
+Images are taken out of a trace, so that the store keeps each once, and put back on reading.
 A drawn image is kept as its shapes, and a real server's as its base64. Audio and other binary
 blocks are kept like a real image. In the trace, each is named by its hash.
 """
 
 import json
 import re
+import sqlite3
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from complexmcp.core.compression import TooLarge, inflate
@@ -15,11 +17,25 @@ from complexmcp.core.content import list_media
 from complexmcp.core.trace import Call, Event
 from complexmcp.core.values import Json, canonical
 
-MAX_IMAGE_BYTES = 1 << 30
-"""The most that the images of one episode may take, once they are unpacked."""
+FILE_NAME = "episodes.sqlite"
 
 _BASE64 = re.compile(r"([A-Za-z0-9+/]{64,}={0,2})")
 _TEXT_FIELDS = ("real_json", "reply_json", "text")
+
+
+def read_task_and_trace(db: sqlite3.Connection, number: int, max_bytes: int) -> tuple[Json, Json]:
+    """Return a stored episode's task and trace as JSON, with the images back in the trace.
+
+    The task, the trace and the images may each take `max_bytes`, once they are unpacked.
+    """
+    blobs = db.execute(
+        "SELECT task, trace FROM episodes JOIN traces USING (id) "
+        "JOIN tasks USING (variant, seed) WHERE id = ?",
+        [number],
+    ).fetchone()
+    task, trace = (json.loads(inflate(each, max_bytes)) for each in blobs)
+    _restore_images(trace["events"], db, max_bytes)
+    return task, trace
 
 
 def has_images(events: Iterable[Event]) -> bool:
@@ -48,18 +64,18 @@ def take_images(events: list[Json]) -> dict[str, bytes]:
     return taken
 
 
-def restore_images(events: list[Json], find: Callable[[str], bytes | None]) -> None:
+def _restore_images(events: list[Json], db: sqlite3.Connection, max_bytes: int) -> None:
     """Undo `take_images`, or raise a `ValueError` if an image is missing, damaged or too large."""
-    bytes_left = MAX_IMAGE_BYTES
+    bytes_left = max_bytes
 
     def load(name: str) -> str:
         nonlocal bytes_left
-        if (packed := find(name)) is None:
+        if not (found := db.execute("SELECT image FROM images WHERE hash = ?", [name]).fetchone()):
             raise ValueError(f"its image {name} is missing")
         try:
-            content = inflate(packed, bytes_left)
+            content = inflate(found[0], bytes_left)
         except TooLarge:
-            raise ValueError(f"its images take more than {MAX_IMAGE_BYTES:,} bytes") from None
+            raise ValueError(f"its images take more than {max_bytes:,} bytes") from None
         except (TypeError, ValueError, zlib.error):
             content = b""
         bytes_left -= len(content)
