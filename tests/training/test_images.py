@@ -10,7 +10,7 @@ import complexmcp as cm
 from complexmcp.api.resolve import resolve_scenario
 from complexmcp.authoring import Drawing
 from complexmcp.core.raster import encode
-from complexmcp.rendering.frames import list_frames
+from complexmcp.rendering.frames import list_frames, list_image_files
 from complexmcp.training import GymEnv, TrlEnv
 from complexmcp.training.inspect_task import _make_call
 from complexmcp.training.rollout import Rollout
@@ -83,7 +83,9 @@ def test_an_embedded_image_is_a_frame_and_keeps_its_episode_out_of_the_export(tm
         await tools.call("read_files", {})
 
     run = cm.sweep(EMBEDDED, agents=[agent_of(look)], seeds=[0], out=tmp_path / "run", workers=0)
-    assert len(list_frames(run.episode(seed=0).calls)) == 1
+    (call,) = run.episode(seed=0).calls
+    assert len(list_frames([call])) == 2  # The PDF is no image.
+    assert [each.format for each in list_image_files(call)] == ["png"]
     everything, path = Selection(split="all", min_score=0), tmp_path / "out.jsonl"
     with pytest.raises(cm.ScenarioError, match="left out 1 with images"):
         export_sft([tmp_path / "run"], path, everything, max_tools=8, string_arguments=False)
