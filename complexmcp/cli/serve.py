@@ -20,7 +20,7 @@ import typer
 from complexmcp.core.errors import InfraError, ScenarioError, errors_from
 from complexmcp.mcp_client.config import HttpSettings, Settings, StdioSettings, resolve
 from complexmcp.mcp_client.secrets import Secrets
-from complexmcp.proxy.files import TraceFile, read_fault_file
+from complexmcp.proxy.files import TraceFile, make_proxy_scenario, read_fault_file
 from complexmcp.scenario.mcp_servers import InlineServers
 from complexmcp.scenario.model import Scenario
 from complexmcp.sim.clock import DaemonThreads
@@ -224,7 +224,9 @@ def _make_config(
 
 
 def proxy(
-    faults: Annotated[Path, typer.Option(help="A YAML file of fault rules.")],
+    faults: Annotated[
+        Path | None, typer.Option(help="A YAML file of fault rules. The default is no faults.")
+    ] = None,
     command: Annotated[
         list[str] | None, typer.Argument(help="The server's command, after --.")
     ] = None,
@@ -234,9 +236,9 @@ def proxy(
         typer.Option("--header", metavar="'NAME: VALUE'", help="For --url. It may hold ${VAR}."),
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the faults.")] = 0,
-    trace: Annotated[Path | None, typer.Option(help="A JSON Lines file to add to.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Record to this JSON Lines file.")] = None,
 ) -> None:
-    """Stand in front of one real server, and inject faults.
+    """Stand in front of one real server, to inject faults or record.
 
     The client speaks to it over stdio.
     """
@@ -244,13 +246,13 @@ def proxy(
         raise ScenarioError("give either the server's command after --, or its --url")
     if command and headers:
         raise ScenarioError("--header goes with --url, not with a command")
-    scenario = read_fault_file(faults.expanduser())
+    scenario = read_fault_file(faults.expanduser()) if faults else make_proxy_scenario({})
     settings = _parse_command(command) if command else _parse_url(url or "", headers or [])
     logging.disable()  # The SDK logs URLs and raw messages. We report its failures ourselves.
     with ExitStack() as stack:
         file = stack.enter_context(_open_trace(trace)) if trace else None
         try:
-            with errors_from(str(faults)):
+            with errors_from(str(faults or "proxy")):
                 asyncio.run(_run_proxy(settings, scenario, seed, file))
         except InfraError as failure:
             warn(str(failure))

@@ -24,19 +24,24 @@ _TAIL_BYTES = 1 << 20
 DROPPED = "A fault closed the connection."
 
 
+def make_proxy_scenario(data: Mapping[str, object]) -> Scenario:
+    """Make a scenario that by default has no tasks, faults, latency, hints or limits."""
+    given = {key: value for key, value in data.items() if value is not None}
+    if isinstance(limits := given.get("limits", {}), dict):
+        stated = {key: value for key, value in limits.items() if value is not None}
+        given["limits"] = _UNLIMITED | stated
+    return from_data(_TRANSPARENT | given)
+
+
 def read_fault_file(path: Path) -> Scenario:
-    """Read a list of rules, or a scenario. By default it has no tasks, latency, hints or limits."""
+    """Read a list of rules, or a scenario."""
     with errors_from(str(path)):
         data = parse_yaml(read_bytes(path))
         if isinstance(data, list):
             data = {"faults": data}
         if not isinstance(data, dict):
             raise ScenarioError('expected rules, such as "faults: [{kind: slow, rate: 0.1}]"')
-        given = {key: value for key, value in data.items() if value is not None}
-        if isinstance(limits := given.get("limits", {}), dict):
-            stated = {key: value for key, value in limits.items() if value is not None}
-            given["limits"] = _UNLIMITED | stated
-        scenario = from_data(_TRANSPARENT | given)
+        scenario = make_proxy_scenario(data)
         if not (
             scenario.catalogues or any(isinstance(it, CatalogueRule) for it in scenario.faults)
         ):

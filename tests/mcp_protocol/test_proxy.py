@@ -37,8 +37,10 @@ def work_in_tmp_path(tmp_path, monkeypatch):
 
 
 def build_proxy_command(faults, *target):
-    Path("faults.yaml").write_text(json.dumps(faults))
-    options = ["--faults", "faults.yaml", "--seed", "7", "--trace", "trace.jsonl"]
+    options = ["--seed", "7", "--trace", "trace.jsonl"]
+    if faults is not None:
+        Path("faults.yaml").write_text(json.dumps(faults))
+        options += ["--faults", "faults.yaml"]
     return [sys.executable, "-m", "complexmcp", "proxy", *options, *(target or ["--", *NOTES])]
 
 
@@ -96,8 +98,9 @@ async def observe_server(command, mode):
 def test_with_no_faults_a_client_cannot_tell_the_proxy_from_the_server(mode):
     direct, through = (
         asyncio.run(observe_server(NOTES, mode)),
-        asyncio.run(observe_server(build_proxy_command([]), mode)),
+        asyncio.run(observe_server(build_proxy_command(None), mode)),
     )
+    assert read_traced_calls()[0].tool == "notes.add"
 
     assert through == direct
     assert (through["hello"][0] == "2025-11-25") == (mode == "legacy")
