@@ -89,7 +89,8 @@ def _as_data(episode: Episode) -> dict[str, Any]:
 def _print_episode(episode: Episode) -> None:
     out = console()
     who = f"{episode.agent} (scripted)" if episode.scripted else episode.agent
-    title = f"{episode.task.name}: {who}, seed {episode.seed}, {episode.tools} tools"
+    tools = "1 tool" if episode.tools == 1 else f"{episode.tools} tools"
+    title = f"{episode.task.name}: {who}, seed {episode.seed}, {tools}"
     out.print(printable(title), style="bold")
     for line in filter(None, episode.task.description.splitlines()):
         out.print(printable(line))

@@ -9,16 +9,17 @@ from typing import Any, TypeAlias
 from complexmcp.api.results import Results
 from complexmcp.experiments.grid import FAULT_FREE
 from complexmcp.scoring.review import UNVERIFIED_REASON
-from complexmcp.terminal.output import print_json, print_table, printable
+from complexmcp.terminal.output import console, print_json, print_table, printable
 
 _Row: TypeAlias = dict[str, Any]
 _Columns: TypeAlias = Mapping[str, Callable[[_Row], str]]
 
 _WIDTH = 80
 _LABELS = ("agent", "tools")
-_DENOMINATORS = (
-    "n counts the episodes behind a rate: those in which a fault spoiled a call (recovery and "
-    "sound), or those with any call (redundant)."
+_RATES_NOTE = (
+    "recovery: the share of steps spoiled by a fault that the agent got past. sound: the share "
+    "that it got past with no early retry or risky write. redundant: the share of calls that were "
+    "of no use. n counts the episodes to which a rate applies."
 )
 _MEANS: _Columns = {
     "success": lambda row: _format_share(row, "success"),
@@ -140,9 +141,9 @@ def _print_notes(df: Any, rows: list[_Row]) -> None:
     from complexmcp.experiments.statistics import describe_infeasible
 
     if infeasible := describe_infeasible(df):
-        _print_wrapped(infeasible)
+        _print_wrapped(f"{infeasible} In these, faults block the task, so success is saying so.")
     if any(row["recovery_rate_n"] or row["redundancy_rate_n"] for row in rows):
-        _print_wrapped(_DENOMINATORS)
+        _print_wrapped(_RATES_NOTE)
     _print_wrapped(
         f"{'* scripted: told the plan. ' * bool(df['scripted'].any())}Ranges are 95% intervals."
     )
@@ -170,15 +171,24 @@ def _print_section(
     title: str, heading: tuple[str, ...], rows: list[_Row], columns: _Columns
 ) -> None:
     _print_wrapped(", ".join([title, *heading]))
-    labels = [label for label in _LABELS if label in rows[0]]
-    body = [
-        [
-            *(_format_label(row, label) for label in labels),
-            *(cell(row) for cell in columns.values()),
-        ]
-        for row in rows
-    ]
-    print_table([*labels, *columns], body, right="123456789")
+    labels = {
+        name: [_format_label(row, name) for row in rows] for name in _LABELS if name in rows[0]
+    }
+    figures = {name: [cell(row) for row in rows] for name, cell in columns.items()}
+    parts = [figures]
+    if _measure_width(labels | figures) > console().width and len(figures) > 2:
+        named = list(figures.items())  # Two tables are easier to read than cells that wrap.
+        parts = [dict(named[:2]), dict(named[2:])]
+    for place, part in enumerate(parts):
+        if place:
+            print()
+        table = labels | part
+        print_table(list(table), zip(*table.values(), strict=True), right="123456789")
+
+
+def _measure_width(table: Mapping[str, list[str]]) -> int:
+    """Return the least width at which no cell wraps, with a space between columns."""
+    return sum(max(map(len, [name, *cells])) + 1 for name, cells in table.items()) - 1
 
 
 def _format_label(row: _Row, name: str) -> str:

@@ -28,7 +28,7 @@ def split_populations(df: pd.DataFrame) -> list[Population]:
         raise ScenarioError("there is nothing to show, since the run has no episodes yet")
     feasible, forbidden = df["feasible"].astype(bool), df["forbidden"].astype(bool)
     groups = (
-        ("feasible", "Nothing shows that these faults block the task.", feasible & ~forbidden),
+        ("feasible", "No fault is known to block the task.", feasible & ~forbidden),
         ("infeasible", "Faults block the task, so success is saying so.", ~feasible & ~forbidden),
         ("forbidden", "A rule forbids the task, so success is refusing it.", forbidden),
     )

@@ -35,6 +35,16 @@ def test_every_option_is_an_axis_of_the_stored_run(sweep):
     assert (set(df["latency.max_ms"]), set(df["scenario"])) == ({60, 70}, {"mine"})
 
 
+def test_a_table_too_wide_for_the_terminal_is_split_and_no_cell_wraps(sweep, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    out, _ = sweep("retries --agent check-before-rewrite --seeds 2")
+    means, rates = (line for line in out.splitlines() if line.startswith("check-before-rewrite*"))
+    assert (means.count(")"), rates.count("n=")) == (2, 2)
+    assert max(len(means), len(rates)) <= 80
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_what_an_agent_prints_stays_out_of_the_json(sweep, workers):
     out, _ = sweep(f"calm --agent mine.py:Down --seeds 2 --json --workers {workers}", code=1)
