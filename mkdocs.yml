@@ -1,5 +1,5 @@
 site_name: ComplexMCP
-site_description: A wind tunnel for tool-using agents.
+site_description: Test tool-using agents among simulated MCP servers that fail.
 strict: true
 use_directory_urls: false
 hooks: [scripts/site_files.py]

@@ -1,4 +1,4 @@
-"""A wind tunnel for tool-using agents."""
+"""ComplexMCP tests tool-using agents among simulated MCP servers that fail."""
 
 from complexmcp import faults, metrics, scorers, sources  # noqa: F401 (these register themselves)
 from complexmcp.api.campaigns import campaign

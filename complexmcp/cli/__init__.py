@@ -58,7 +58,7 @@ class _SectionedGroup(TyperGroup):
 
 app = typer.Typer(
     cls=_SectionedGroup,
-    help="A wind tunnel for tool-using agents.",
+    help="Test tool-using agents among simulated MCP servers that fail.",
     epilog="Run 'complexmcp COMMAND --help' for a command's options.",
     no_args_is_help=True,
     add_completion=False,

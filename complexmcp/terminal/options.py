@@ -22,7 +22,7 @@ _MAX_MEMORY_GROWTH = 100
 """Escapes and indentation may make a memory this many times as long as its compact JSON."""
 
 ScenarioArgument = Annotated[
-    str, typer.Argument(help="A bundled scenario's name, a YAML file, or a scenario as JSON.")
+    str, typer.Argument(help="A name from 'complexmcp list scenarios', a YAML file, or inline YAML or JSON.")
 ]
 StoredRunArgument = Annotated[
     Path, typer.Argument(metavar="out", help="The folder of a stored run.")
@@ -46,11 +46,11 @@ MemoryOption = Annotated[
 ]
 
 AGENT_HELP = (
-    "A baseline's name, file.py:Class, cmd:PROGRAM, llm (with --model) "
-    "or llm:PROVIDER:NAME,KEY=VALUE."
+    "A name from 'complexmcp list agents', file.py:Class, cmd:PROGRAM, "
+    "llm (with --model) or llm:PROVIDER:NAME,KEY=VALUE."
 )
 
-AgentOption = Annotated[str, typer.Option(help=AGENT_HELP)]
+AgentOption = Annotated[str, typer.Option("--agent", metavar="AGENT", help=AGENT_HELP)]
 ModelOption = Annotated[
     str | None, typer.Option(metavar="PROVIDER:NAME", help="The model behind --agent llm.")
 ]
