@@ -10,6 +10,8 @@ theme:
   font: false
   features: [navigation.footer, content.code.copy, search.highlight]
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

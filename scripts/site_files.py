@@ -11,6 +11,7 @@ PUBLISHED = [
     "LICENSE",
     "docs/**/*.md",
     "docs/images/*",
+    "docs/site.css",
     "benchmarks/README.md",
     "notebooks/README.md",
     "notebooks/*.ipynb",
