@@ -29,12 +29,18 @@ def run_examples(text, folder):
     """Run a page's examples as one script, and return what each of them prints.
 
     A block whose first line is a comment with a file's name is saved under that name, and not run.
+    A test function that takes no fixture is called.
     """
     for content, name in FILE.findall(text):
         (folder / name).write_text(content, encoding="utf-8")
     script = folder / "examples.py"
     examples = [code for code, _ in EXAMPLE.findall(text)]
-    script.write_text(f"print({BREAK!r}, end='')\n".join(examples), encoding="utf-8")
+    calls = [
+        "".join(f"{name}()\n" for name in re.findall(r"^def (test_\w+)\(\)", code, re.M))
+        for code in examples
+    ]
+    steps = [code + call for code, call in zip(examples, calls, strict=True)]
+    script.write_text(f"print({BREAK!r}, end='')\n".join(steps), encoding="utf-8")
 
     done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
 
