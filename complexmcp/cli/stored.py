@@ -85,7 +85,9 @@ def export(
     ] = None,
     weights: Annotated[
         list[float] | None,
-        typer.Option("--weight", metavar="SHARE", help="A run's share of the records. Give one for each."),
+        typer.Option(
+            "--weight", metavar="SHARE", help="A run's share of the records. Give one for each."
+        ),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the sample and its order.")] = None,
     max_tools: Annotated[

@@ -51,7 +51,9 @@ _Run: TypeAlias = Callable[..., Results]
 def _run_and_show(
     run: _Run,
     scenario: ScenarioArgument,
-    agents: Annotated[list[str], typer.Option("--agent", metavar="AGENT", help=f"{AGENT_HELP} Repeatable.")],
+    agents: Annotated[
+        list[str], typer.Option("--agent", metavar="AGENT", help=f"{AGENT_HELP} Repeatable.")
+    ],
     tools: Annotated[str | None, typer.Option(help="Tool counts, such as 10,30,100.")] = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,

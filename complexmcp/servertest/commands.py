@@ -28,7 +28,8 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help=f"A JSON5 file. [default: {DEFAULT_CONFIG}]")
 ]
 ServersOption = Annotated[
-    list[str] | None, typer.Option("--server", metavar="NAME", help="Use only this server. Repeatable.")
+    list[str] | None,
+    typer.Option("--server", metavar="NAME", help="Use only this server. Repeatable."),
 ]
 ScenarioOption = Annotated[
     str | None, typer.Option(help="A simulated scenario, to stand in for the config's servers.")
@@ -85,13 +86,17 @@ def compat(
     config: ConfigOption = None,
     models: Annotated[
         list[str] | None,
-        typer.Option("--model", metavar="MODEL", help="A label in the config, or PROVIDER:NAME. Repeatable."),
+        typer.Option(
+            "--model", metavar="MODEL", help="A label in the config, or PROVIDER:NAME. Repeatable."
+        ),
     ] = None,
     base_url: BaseUrlOption = None,
     servers: ServersOption = None,
     queries: Annotated[
         list[str] | None,
-        typer.Option("--query", metavar="TEXT", help="In the place of example_queries. Repeatable."),
+        typer.Option(
+            "--query", metavar="TEXT", help="In the place of example_queries. Repeatable."
+        ),
     ] = None,
     scenario: ScenarioOption = None,
     assignments: SetOption = None,
@@ -108,7 +113,11 @@ def compat(
     ] = False,
     providers: Annotated[
         list[ProviderOption] | None,
-        typer.Option("--provider", metavar="NAME", help="For --lint and --dry-run: gemini, openai or anthropic."),
+        typer.Option(
+            "--provider",
+            metavar="NAME",
+            help="For --lint and --dry-run: gemini, openai or anthropic.",
+        ),
     ] = None,
     html: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a page too.")] = None,
     as_json: JsonFlag = False,

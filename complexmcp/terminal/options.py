@@ -22,7 +22,10 @@ _MAX_MEMORY_GROWTH = 100
 """Escapes and indentation may make a memory this many times as long as its compact JSON."""
 
 ScenarioArgument = Annotated[
-    str, typer.Argument(help="A name from 'complexmcp list scenarios', a YAML file, or inline YAML or JSON.")
+    str,
+    typer.Argument(
+        help="A name from 'complexmcp list scenarios', a YAML file, or inline YAML or JSON."
+    ),
 ]
 StoredRunArgument = Annotated[
     Path, typer.Argument(metavar="out", help="The folder of a stored run.")
