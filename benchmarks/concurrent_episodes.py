@@ -21,7 +21,7 @@ from complexmcp import llm
 
 SCENARIO = {"tasks": [{"generate": {"steps": 10}}]}
 EPISODES = 200
-SWEEPS = 4
+SWEEPS = 3
 TURN_S = 1.0
 
 

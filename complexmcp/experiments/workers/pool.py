@@ -92,6 +92,10 @@ class ProcessPool:
         for one_each in zip_longest(*map(self._take_share, self._slots)):
             for points, point in zip(shares.values(), one_each, strict=True):
                 points += [point] if point else []
+        # All start before any is sent the job, since a large one blocks until it has been read.
+        started = [self._start(slot) for slot in shares if shares[slot] and not slot.process]
+        for process in started:
+            process.send((self._job, self._env))
         for slot, points in shares.items():
             if points:
                 self._send(slot, points)
@@ -112,16 +116,17 @@ class ProcessPool:
                 return
             yield queue.popleft()
 
+    def _start(self, slot: _WorkerSlot) -> WorkerProcess:
+        afresh = slot.suspects or slot.failed_starts
+        slot.process = new = WorkerProcess() if afresh else WorkerProcess.reuse_or_start()
+        new.on_message = lambda message: self._inbox.put((slot, new, message))
+        return new
+
     def _send(self, slot: _WorkerSlot, points: list[GridPoint]) -> None:
-        was_idle = not slot.assigned
-        slot.assigned += points
-        if not slot.process:
-            afresh = slot.suspects or slot.failed_starts
-            slot.process = new = WorkerProcess() if afresh else WorkerProcess.reuse_or_start()
-            new.on_message = lambda message: self._inbox.put((slot, new, message))
-            new.send((self._job, self._env))
-        if was_idle:
+        assert slot.process
+        if not slot.assigned:
             slot.process.last_reply_at = time.monotonic()
+        slot.assigned += points
         slot.process.send(points)
 
     def _listen(self) -> None:
