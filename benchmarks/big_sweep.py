@@ -17,7 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from complexmcp.store.database import FILE_NAME, Store
+from complexmcp.runner.stored_trace import FILE_NAME
+from complexmcp.store.database import Store
 from complexmcp.store.records import Key, StoredEpisode, _dump_row, load_row
 
 AGENTS = ["naive", "oracle"]

@@ -1,12 +1,16 @@
-"""This benchmark watches memory, threads, descriptors and digests over a million episodes.
+"""This benchmark watches memory, threads, descriptors and digests over a long run.
 
-Run `python benchmarks/soak.py [EPISODES]`. Every twentieth episode is run twice. It needs psutil.
+`python benchmarks/soak.py [EPISODES]` runs a million short episodes. With `--every-kind`, it runs
+6,000 of jobs, processes, images, campaigns and custom tasks instead. About one episode in twenty is
+run twice. It needs psutil.
 """
 
+import argparse
 import sys
 import threading
 
 import psutil
+from custom_task import Caller, stock
 
 import complexmcp as cm
 
@@ -18,25 +22,65 @@ TASKS = ["order-status", "restock", *({"generate": {"steps": steps}} for steps i
 SCENARIO = cm.Scenario(tasks=TASKS, tools=30, faults=FAULTS, limits={"calls": 12})
 AGENTS = ("naive", "oracle", "naive", "hasty", "idle", "naive", "idle")
 EPISODES_A_SEED = 49
+RERUN_EVERY = 19
 
 
-def main(episodes):
-    process, differing = psutil.Process(), 0
+class Looker(cm.AgentUnderTest):
+    """This agent calls every tool that takes no argument, and has any images drawn."""
+
+    async def solve_task(self, task_description):
+        for spec in self.tools.list_tools():
+            if spec.read_only and not spec.input_schema.get("required"):
+                assert (await self.tools.call(spec.name, {})).content
+        return cm.TaskSolution()
+
+
+KINDS = [
+    *((name, "oracle") for name in ("frontier", "processes", "order-to-cash", "no-giveaways")),
+    *((name, "oracle") for name in ("vision", "gui", "robot")),
+    ("gui", Looker),
+    ("false-replies", "backoff"),
+    ("outsiders", "backoff"),
+    ("learning", "learner"),
+    ({"tasks": [stock], "faults": {"kind": "lost_reply", "rate": 0.3}}, Caller),
+]
+
+
+def run_short(number):
+    return cm.run(SCENARIO, agent=AGENTS[number % len(AGENTS)], seed=number // EPISODES_A_SEED)
+
+
+def run_next_kind(number):
+    seed, turn = divmod(number, len(KINDS))
+    scenario, agent = KINDS[turn]
+    if scenario != "learning":
+        return cm.run(scenario, agent=agent, seed=seed)
+    options = {"episodes": 3, "control": False, "workers": 0, "progress": False}
+    return cm.campaign(scenario, agents=[agent], seeds=[seed], **options).episode(episode=2)
+
+
+def main(run, episodes):
+    process, reruns, differing = psutil.Process(), 0, 0
     for number in range(episodes):
-        options = {"agent": AGENTS[number % len(AGENTS)], "seed": number // EPISODES_A_SEED}
-        episode = cm.run(SCENARIO, **options)
+        episode = run(number)
         assert 0 <= episode.metrics.score <= 1, episode.repro
-        if number % 20 == 0:
-            differing += episode.digest != cm.run(SCENARIO, **options).digest
+        if number % RERUN_EVERY == 0:
+            reruns += 1
+            differing += episode.digest != run(number).digest
         if (number + 1) % (episodes // 10) == 0:
             print(
                 f"{number + 1:>9,} episodes: {process.memory_info().rss / 2**20:.0f} MB, "
                 f"{threading.active_count()} threads, {process.num_fds()} descriptors, "
-                f"{differing} digests differed",
+                f"{differing} of {reruns:,} digests differed",
                 flush=True,
             )
     sys.exit(bool(differing))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("episodes", nargs="?", type=int)
+    parser.add_argument("--every-kind", action="store_true")
+    options = parser.parse_args()
+    run, episodes = (run_next_kind, 6000) if options.every_kind else (run_short, 1_000_000)
+    main(run, options.episodes or episodes)
