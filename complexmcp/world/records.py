@@ -108,7 +108,7 @@ def id_field(record: Record) -> str:
 
 
 def id_of(record: Record) -> str:
-    key: str = getattr(record, next(iter(record.__dataclass_fields__)))
+    key: str = getattr(record, id_field(record))
     return key
 
 

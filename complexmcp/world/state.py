@@ -179,7 +179,7 @@ class Rows(Generic[R]):
         """Return the seeded rows at `indexes` as they now stand, then all other written rows."""
         if self._reads.noted is not None:
             self._reads.noted.add((self.table.name, None))
-        rows = filter(None, map(self._seeded.at, indexes))
+        rows = (row for index in indexes if (row := self._seeded.at(index)))
         return _overlay(rows, dict(self.written)) if self.written else rows
 
     def _write(self, key: str, before: R | None, after: R | None) -> None:

@@ -88,3 +88,18 @@ def test_changes_leave_out_ungraded_fields_and_idle_updates(world):
     world[shelves].update(shelf.shelf_id, label="x", version=2)
     change = Change(shelves.name, shelf.shelf_id, {"label": shelf.label}, {"label": "x"})
     assert world.changes_since(0) == (change,)
+
+
+def test_a_stop_iteration_in_a_tables_function_does_not_cut_a_scan_short():
+    @table("BUG", size=3)
+    def broken(row):
+        return next(iter(()))
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(World(InitialState(0))[broken])
+
+
+def test_an_id_past_a_tables_end_finds_no_row(world):
+    last, past = map(world.seeded[shelves].id_at, (4, 5))
+    assert world[shelves].find(last).shelf_id == last
+    assert world[shelves].find(past) is None
