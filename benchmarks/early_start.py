@@ -35,7 +35,7 @@ def measure(start_early: bool, logs: str) -> tuple[float, list[str]]:
     began = time.perf_counter()
     results = cm.sweep(scenario, agents=[Thinker], seeds=range(EPISODES), workers=0)
     took_s = time.perf_counter() - began
-    assert results.df["success"].all()
+    assert results.df["success"].sum() == EPISODES, "run `make interop` first, for the server"
     return took_s / EPISODES, list(results.df["digest"])
 
 
