@@ -11,7 +11,7 @@ TEMPLATE = f"{Path(__file__).parents[1] / 'agents' / 'my_agent.py'}:MyAgent"
 def test_it_finds_the_file_in_a_storm_and_recovers_soundly():
     vary = {"tasks": ["find-file"]}
     df = cm.sweep("storm", agents=[TEMPLATE], tools=[10, 100], seeds=range(60), vary=vary).df
-    assert df["success"].all()
+    assert df["success"].all(skipna=False)
     assert set(df["sound_recovery_rate"].dropna()) == {1}
 
 

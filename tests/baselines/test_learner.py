@@ -40,7 +40,7 @@ def restock(*faults, lessons=None):
 @pytest.mark.parametrize("kind", QUIRKS)
 def test_each_kind_of_quirk_alone_gives_a_gain(kind):
     learner, control = run_campaign(make_scenario(quirks=[kind]), episodes=10)
-    assert learner.success.all() and control.success.all()
+    assert learner.success.all(skipna=False) and control.success.all(skipna=False)
     assert learner.score[0] == control.score[0]
     assert learner.score.sum() > control.score.sum()
     assert learner.quirk_hits.sum() < control.quirk_hits.sum()

@@ -23,7 +23,7 @@ LOOK_UPS = [
 def test_it_solves_the_look_up_chains(task, settings):
     vary = {"tasks": [task]}
     df = cm.sweep(settings, agents=["planner"], tools=[10, 100], seeds=range(10), vary=vary).df
-    assert df["success"].all()
+    assert df["success"].all(skipna=False)
     assert not df["scripted"].any()
 
 

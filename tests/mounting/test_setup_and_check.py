@@ -221,7 +221,7 @@ def test_starting_early_changes_no_result_and_leaves_nothing(options, workspaces
     early = sweep(ledger(start_early=True), Retrier, **options)
     assert workspaces() == []
     assert survivors("pids") == []
-    assert early["success"].all()
+    assert early["success"].all(skipna=False)
     assert sorted(early["digest"]) == sorted(late["digest"])
 
 
@@ -361,5 +361,5 @@ def test_an_http_servers_setup_never_runs_during_another_episode(caller):
     task = {"prompt": "Go.", "setup": lambda: log.append("setup"), "check": check}
     with CannedServer() as web:
         scenario = {"mcp_servers": {"web": web.entry}, "tasks": [task | {"start_early": True}]}
-        assert sweep(scenario, caller())["success"].all()
+        assert sweep(scenario, caller())["success"].all(skipna=False)
     assert log == ["setup", "fine"] * 3

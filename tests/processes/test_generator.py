@@ -132,7 +132,7 @@ def test_a_sweep_varies_the_size():
     key, scenario = "tasks[0].process.activities", {"tasks": [{"process": {"constructs": []}}]}
     df = cm.sweep(scenario, agents=["oracle"], seeds=[0], vary={key: [3, 6]}, workers=0).df
     assert dict(zip(df[key], df["task"], strict=True)) == {3: "process-3", 6: "process-6"}
-    assert df["success"].all()
+    assert df["success"].all(skipna=False)
 
 
 def test_the_bundled_scenario_has_four_sizes_and_a_new_diagram_for_each_seed():

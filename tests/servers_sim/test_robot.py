@@ -355,5 +355,5 @@ def test_a_drive_goes_on_while_the_agent_does_other_things_and_a_wait_hears_of_a
 def test_a_sweep_of_the_scenario_is_stored_and_replayed(tmp_path):
     results = cm.sweep("robot", agents=["oracle"], seeds=[0, 1], out=tmp_path, workers=0)
     stored = cm.load(tmp_path).episode(seed=1)
-    assert results.df["success"].all()
+    assert results.df["success"].all(skipna=False)
     assert cm.replay(stored).digest == stored.digest
