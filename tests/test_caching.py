@@ -74,5 +74,5 @@ JSON = st.recursive(
 
 
 @given(JSON)
-def test_the_reused_encoder_writes_what_the_standard_one_does(value):
+def test_the_direct_encoder_writes_what_the_standard_one_does(value):
     assert canonical(value) == json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -56,6 +56,21 @@ def test_an_answer_past_a_limit_is_the_agents_error(value, problem):
     assert problem in episode.error
 
 
+def test_a_value_that_contains_itself_is_refused_as_circular_and_works_once_mended():
+    """Waiting for a `RecursionError` would crash Python where the recursion limit is raised."""
+    replies = []
+
+    async def solve(tools):
+        arguments = {}
+        for pattern in (arguments, "error.log"):
+            arguments["pattern"] = pattern
+            replies.append(await tools.call("files_find_file", arguments))
+
+    cm.run({"tasks": "find-file"}, agent=agent_of(solve))
+    assert "Circular reference" in replies[0].text
+    assert "Circular reference" not in replies[1].text
+
+
 def test_an_answer_may_follow_any_braces_but_only_a_thousand_broken_objects():
     assert parse_answer("{x} {" * 5000 + '{"a" ? ' * 1000 + '{"a": 1}') == {"a": 1}
     assert parse_answer('{"a" ? ' * 1001 + '{"a": 1}') is None

@@ -60,13 +60,12 @@ def _to_plain(value: object) -> Json:
     raise TypeError(type(value).__name__)
 
 
-# `JSONEncoder.encode` makes one of these for each value, which takes longer than encoding it.
-_encode = make_encoder(None, _to_plain, encode_basestring_ascii, None, ":", ",", True, False, True)
-
-
 def canonical(value: object) -> str:
     """Serialise a value as canonical JSON: compact, and with sorted keys."""
-    return "".join(_encode(value, 0))
+    # This is `JSONEncoder.encode` without its slow wrappers. The dict is how it notices a value
+    # that contains itself, so no two calls may share one.
+    encode = make_encoder({}, _to_plain, encode_basestring_ascii, None, ":", ",", True, False, True)
+    return "".join(encode(value, 0))
 
 
 def snapshot(value: object, max_chars: int) -> str:
