@@ -174,7 +174,7 @@ class _Attachments:
     if not TYPE_CHECKING:  # A type checker would take it that a result has every attribute.
 
         def __getattr__(self, name: str) -> Any:
-            if name == "data":  # Only a result from `make_lazy_result` lacks it, until now.
+            if name == "data" and hasattr(self, "_data_json"):  # See `make_lazy_result`.
                 self.data = from_json(self._data_json)
             return object.__getattribute__(self, name)
 

@@ -42,3 +42,12 @@ def test_a_change_to_the_text_leaves_the_data_as_it_was():
 def test_an_unknown_attribute_is_named_in_the_error():
     with pytest.raises(AttributeError, match="'ToolResult' object has no attribute 'body'"):
         _ = make_lazy_result(TEXT).body
+
+
+def test_a_subclass_that_sets_no_data_is_told_that_it_lacks_data():
+    class Bare(ToolResult):
+        def __init__(self):
+            pass
+
+    with pytest.raises(AttributeError, match="'Bare' object has no attribute 'data'"):
+        _ = Bare().data
