@@ -1,17 +1,13 @@
 """What is kept from one episode to the next, and what is freed at once."""
 
 import gc
-import json
 import weakref
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import complexmcp as cm
 from complexmcp.core.caching import CACHED_SEEDS, RECENT_SEEDS, cache_by_seed
-from complexmcp.core.values import canonical
 from complexmcp.tasks.catalogue import seeded_world
 
 
@@ -64,15 +60,3 @@ def test_a_scored_episode_leaves_nothing_for_the_garbage_collector(agent):
         gc.garbage.clear()
         gc.enable()
     assert ours == []
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=10,
-)
-
-
-@given(JSON)
-def test_the_direct_encoder_writes_what_the_standard_one_does(value):
-    assert canonical(value) == json.dumps(value, sort_keys=True, separators=(",", ":"))

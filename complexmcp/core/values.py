@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
@@ -60,12 +59,8 @@ def _to_plain(value: object) -> Json:
     raise TypeError(type(value).__name__)
 
 
-def canonical(value: object) -> str:
-    """Serialise a value as canonical JSON: compact, and with sorted keys."""
-    # This is `JSONEncoder.encode` without its slow wrappers. The dict is how it notices a value
-    # that contains itself, so no two calls may share one.
-    encode = make_encoder({}, _to_plain, encode_basestring_ascii, None, ":", ",", True, False, True)
-    return "".join(encode(value, 0))
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_to_plain).encode
+"""Serialise a value as canonical JSON: compact, and with sorted keys."""
 
 
 def snapshot(value: object, max_chars: int) -> str:
