@@ -32,10 +32,11 @@ def test_in_a_full_cache_a_seed_is_kept_for_its_burst_and_once_it_has_come_back(
 
 
 def test_a_world_that_is_in_use_stays_the_same_object_and_one_that_is_not_is_freed():
-    kept, dropped = seeded_world(-1), weakref.ref(seeded_world(-2))
-    for seed in range(10_000, 10_001 + CACHED_SEEDS):
+    first = 7_340_000_000  # No other test's scenario holds a world from here on.
+    kept, dropped = seeded_world(first), weakref.ref(seeded_world(first + 1))
+    for seed in range(first + 2, first + 2 + CACHED_SEEDS):
         seeded_world(seed)
-    assert seeded_world(-1) is kept
+    assert seeded_world(first) is kept
     assert dropped() is None
 
 
