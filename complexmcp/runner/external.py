@@ -55,7 +55,9 @@ class ExternalResources:
         return WorkspacePath(self.listings[0].workspace if self.listings else "").abbreviate(answer)
 
     def attach(self, mounted: MountedTools, simulation: Simulation, loop: VirtualLoop) -> None:
-        """Let a simulation call the servers, and follow their lists of tools."""
+        """Let a simulation call the servers, if there are any, and follow their lists of tools."""
+        if not self.connections:
+            return
         backend = LiveBackend(self.connections, simulation, loop)
         simulation.backends[backend.name] = backend
         for listing in self.listings:

@@ -57,19 +57,15 @@ def run_episode(
     if result is None:
         result, source = RunResult([End(0.0, 1, "infra_error")], None, None), compiled.source(seed)
         try:
-            if source.is_from_catalogue and not compiled.has_mcp_servers:  # Nothing is real.
-                factory, wall_s = agent_spec.factory, config.scenario.limits.wall_s
-                result = EpisodeRunner(config, factory, wall_s, memory_json=memory_json).run()
-            else:
-                with (
-                    source.start(seed, compiled.scenario) as live,
-                    start_resources(compiled, source, task, live) as resources,
-                ):
-                    task = replace(task, description=live.description) if live else task
-                    size, result = _run_agent(
-                        compiled, agent_spec, seed, tools, resources, task, memory_json
-                    )
-                    result = _verify(result, source, resources, live)
+            with (
+                source.start(seed, compiled.scenario) as live,
+                start_resources(compiled, source, task, live) as resources,
+            ):
+                task = replace(task, description=live.description) if live else task
+                size, result = _run_agent(
+                    compiled, agent_spec, seed, tools, resources, task, memory_json
+                )
+                result = _verify(result, source, resources, live)
         except InfraError as failure:
             result = _leave_unscored(result, f"{type(failure).__name__}: {failure}\n")
     if bug := reference.find_fault_bug():
