@@ -135,8 +135,8 @@ class Dispatcher:
         if call.error:  # An invalid call takes no time, and meets no fault.
             self._finish(call, self._error_result(call, call.error))
         else:
-            call.nth = self.calls_by_tool[record.tool] = self.calls_by_tool.get(record.tool, 0) + 1
-            call.state = CallState.SENT
+            self.calls_by_tool[record.tool] += 1
+            call.state, call.nth = CallState.SENT, self.calls_by_tool[record.tool]
             self._in_flight[call] = None
             _resume(self._serve(call))
         return True
@@ -183,7 +183,7 @@ class Dispatcher:
                 call.delay_s = 0
             call.state = CallState.EXECUTING
             yield from self._backends[tool.backend].execute(call, self._env)
-            if faults and call.reply is not None:
+            if call.reply is not None:
                 injector.after_call(call, faults)
         call.state = CallState.DECIDED
         injector.on_result(call)

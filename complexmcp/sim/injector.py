@@ -139,8 +139,7 @@ class Injector:
             tables = glob.strip() or "*"
             return head == "write" and any(fnmatchcase(each.table, tables) for each in changes)
 
-        if self._waiting:
-            self._release(is_emitted)
+        self._release(is_emitted)
 
     # The `FaultContext`, which describes these methods.
 
@@ -250,8 +249,7 @@ class Injector:
             self._emit(active.fault)
 
     def _emit(self, fault: Fault) -> None:
-        if self._waiting:
-            self._release(fault.emits.__contains__)
+        self._release(fault.emits.__contains__)
 
     def _change_health(self, old: HealthCondition | None, new: HealthCondition | None) -> None:
         self.env.health.replace(old, new)

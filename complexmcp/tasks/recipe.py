@@ -237,6 +237,7 @@ class Plan:
         if not (tool.traits.writes or uses or call.error or call.id in self._required):
             raise LookupError(f"nothing uses the reply of {tool.name}")
         request = to_jsonable_python({name: call.validated[name] for name in call.arguments})
+        in_reply = leaves(call.reply.value)
         required = leaves([value for name, value in request.items() if tool.parameters[name]])
         return Step(
             id=call.id,
@@ -246,9 +247,7 @@ class Plan:
             traits=tool.traits,
             reply_json=call.reply_json,
             yields=_collect_values(call.id, uses),
-            subject=tuple(
-                v for v in required if isinstance(v, str) and _holds(call.reply.value, v)
-            ),
+            subject=tuple(v for v in required if isinstance(v, str) and v in in_reply),
             changes=call.changes,
             left_open=tuple(name for name in tool.parameters if name not in request),
             fallbacks=self._toolbox.fallbacks.get(tool.name, ()),
@@ -432,11 +431,6 @@ def _find_enums(schema: Json) -> Iterator[list[str]]:
         schema = list(schema.values())
     for part in schema if isinstance(schema, list) else ():
         yield from _find_enums(part)
-
-
-def _holds(reply: Json, text: str) -> bool:
-    """Return whether a text is among a reply's values. It is usually at the top."""
-    return (type(reply) is dict and text in reply.values()) or text in leaves(reply)
 
 
 def _collect_values(step: str, refs: Iterable[Ref]) -> tuple[Leaf, ...]:

@@ -63,8 +63,6 @@ class ServerHealth:
     def refusal(self, server: str, *, writes: bool) -> HealthCondition | None:
         """Return the condition for which the server refuses this call, or None."""
         status = self._track(server)
-        if status.state == "healthy":
-            return None
         is_taken = status.takes_writes if writes else status.takes_reads
         return None if is_taken else self.cause(server)
 

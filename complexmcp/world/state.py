@@ -116,8 +116,7 @@ class Rows(Generic[R]):
         self._reads = world.reads
 
     def find(self, key: str) -> R | None:
-        if self._reads.noted is not None:
-            self._reads.noted.add((self.table.name, key))
+        self._reads.note(self.table.name, key)
         if key in self.written:
             return self.written[key]
         return self._seeded.find(key)
@@ -177,8 +176,7 @@ class Rows(Generic[R]):
 
     def _scan(self, indexes: range) -> Iterator[R]:
         """Return the seeded rows at `indexes` as they now stand, then all other written rows."""
-        if self._reads.noted is not None:
-            self._reads.noted.add((self.table.name, None))
+        self._reads.note(self.table.name, None)
         rows = (row for index in indexes if (row := self._seeded.at(index)))
         return _overlay(rows, dict(self.written)) if self.written else rows
 
@@ -202,6 +200,10 @@ class Reads:
 
     noted: set[tuple[str, str | None]] | None = None
     """If not None, it collects the table and the id of each read. A scan has None for the id."""
+
+    def note(self, table_name: str, key: str | None) -> None:
+        if self.noted is not None:
+            self.noted.add((table_name, key))
 
 
 @dataclass(slots=True)

@@ -220,10 +220,10 @@ class _TableIndex(dict[int, str], Generic[R]):
         self.table = source
         self.rows: dict[int, R | None] = {}
         self._indexes: dict[str, int] = {}
-        drawn = Rng(seed, "ids", source.name).below((_PRIME - 1) ** 3)
-        drawn, scale = divmod(drawn, _PRIME - 1)
-        mask, shift = divmod(drawn, _PRIME - 1)
-        self._scale, self._shift, self._mask = 1 + scale, 1 + shift, 1 + mask
+        rng = Rng(seed, "ids", source.name)
+        self._scale = 1 + rng.below(_PRIME - 1)
+        self._shift = 1 + rng.below(_PRIME - 1)
+        self._mask = 1 + rng.below(_PRIME - 1)
 
     def __missing__(self, index: int) -> str:
         root = index * self._scale + self._shift

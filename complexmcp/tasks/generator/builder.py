@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -110,19 +110,31 @@ class TaskBuilder(Plan):
 
     def roll_back(self, mark: Checkpoint) -> None:
         for each, length in zip(mark.growing, mark.lengths, strict=True):
-            if len(each) == length:
-                continue
-            if isinstance(each, list):
-                del each[length:]
             while len(each) > length:
-                each.popitem()
+                if isinstance(each, list):
+                    del each[length:]
+                else:
+                    each.popitem()
         self.world.undo_since(mark.writes)
         self.world.time.now_s, self.world.reads.noted = mark.now_s, None
         self.chains, self._conditions, self._follows = mark.chains, mark.conditions, mark.follows
 
-    def using(self, entry: Entry) -> _EntryErrors:
+    @contextmanager
+    def using(self, entry: Entry) -> Iterator[None]:
         """Run a grammar entry's code, and tell a record that does not suit it from a mistake."""
-        return _EntryErrors(entry, self._calls)
+        try:
+            yield
+        except Rejected:
+            raise
+        except ScenarioError as error:
+            raise ScenarioError(f"{entry}: {error}") from error
+        except KeyError as error:
+            problem = format_with_location(error) + self._suggest_field(str(error))
+            raise ScenarioError(f"{entry}: {problem}") from error
+        except (LookupError, ToolError) as unsuited:
+            raise Rejected(str(unsuited)) from None
+        except Exception as error:
+            raise ScenarioError(f"{entry}: {format_with_location(error)}") from error
 
     def begin_subtask(self) -> None:
         """Start a subtask, and reserve a step for each other chain that is yet to start."""
@@ -315,6 +327,11 @@ class TaskBuilder(Plan):
             return not self._find_choices(self._answer[field.name].sources())
         return _is_unguessable(field)
 
+    def _suggest_field(self, wrong: str) -> str:
+        records = [it for call in self._calls for it in _find_records(call.reply.value)]
+        near = get_close_matches(wrong.strip("'"), sorted(set().union(*records)), n=1)
+        return f'; did you mean "{near[0]}"?' if near else ""
+
     def _check_spelling(self, tool_name: str, lifted: Mapping[str, Expression]) -> None:
         """Raise if a call's arguments are invalid for a reason that no other record would mend."""
         tool = self._toolbox.get(tool_name)
@@ -365,35 +382,6 @@ class TaskBuilder(Plan):
         before = self._ancestors[call.id]
         implied = all(ref.step == call.id or ref.step in before for ref in key.sources())
         return reply if implied else reply.chosen_by(key)
-
-
-@dataclass(slots=True)
-class _EntryErrors:
-    """This context manager turns an entry's errors into `Rejected` or `ScenarioError`."""
-
-    entry: Entry
-    calls: list[Recording]
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error is None or isinstance(error, Rejected):
-            return
-        if isinstance(error, ScenarioError):
-            raise ScenarioError(f"{self.entry}: {error}") from error
-        if isinstance(error, KeyError):
-            problem = format_with_location(error) + self._suggest_field(str(error))
-            raise ScenarioError(f"{self.entry}: {problem}") from error
-        if isinstance(error, LookupError | ToolError):
-            raise Rejected(str(error)) from None
-        if isinstance(error, Exception):
-            raise ScenarioError(f"{self.entry}: {format_with_location(error)}") from error
-
-    def _suggest_field(self, wrong: str) -> str:
-        records = [it for call in self.calls for it in _find_records(call.reply.value)]
-        near = get_close_matches(wrong.strip("'"), sorted(set().union(*records)), n=1)
-        return f'; did you mean "{near[0]}"?' if near else ""
 
 
 class Recorded(NamedTuple):
