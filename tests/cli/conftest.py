@@ -1,9 +1,8 @@
-import shlex
 import sys
 
 import pytest
 
-from complexmcp.cli import main
+from tests.command_line import run_command
 
 
 @pytest.fixture
@@ -13,11 +12,6 @@ def command(monkeypatch, capfd, tmp_path):
     monkeypatch.setattr(sys, "path", [*sys.path])
 
     def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", shlex.split(f"complexmcp {line}"))
-        with pytest.raises(SystemExit) as exited:
-            main()
-        printed = capfd.readouterr()
-        assert exited.value.code == code, printed
-        return printed
+        return run_command(monkeypatch, capfd, line, code)
 
     return run

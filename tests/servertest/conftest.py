@@ -1,13 +1,12 @@
 import io
 import json
-import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
-from complexmcp.cli import main
 from complexmcp.llm.models.providers import PROVIDERS
+from tests.command_line import run_command
 from tests.model_server import ModelServer
 from tests.servertest.stubs import STUB, TOOLS, obedient
 
@@ -41,13 +40,8 @@ def shell(monkeypatch, capsys, llm):
     def run(line, code=0, stdin=b"", **config):
         whole = {"llm": llm, "mcp_servers": {"stub": STUB}} | config
         Path("llm_mcp_config.json5").write_text(json.dumps(whole))
-        monkeypatch.setattr(sys, "argv", ["complexmcp", *shlex.split(line)])
         given = io.TextIOWrapper(io.BytesIO(stdin)) if isinstance(stdin, bytes) else stdin
         monkeypatch.setattr(sys, "stdin", given)
-        with pytest.raises(SystemExit) as exited:
-            main()
-        printed = capsys.readouterr()
-        assert exited.value.code == code, printed
-        return printed
+        return run_command(monkeypatch, capsys, line, code)
 
     return run
